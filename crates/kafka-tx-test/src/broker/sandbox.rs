@@ -1,0 +1,132 @@
+//! A directory and a process that cannot outlive their owner.
+//!
+//! `Drop` is not enough: it does not run for a static, on Ctrl-C or on `SIGKILL`. The kernel does always close a dead
+//! process's pipes, so a watchdog waits for the end of one and then cleans up.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
+use std::path::{self, Path, PathBuf};
+use std::process::{Child, ChildStdin, Command, ExitStatus, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+const LOG_FILE: &str = "log";
+const TAIL_LINES: usize = 40;
+
+/// The process reports itself before it becomes the program, so there is no moment when it runs unwatched.
+const REPORT_THEN_RUN: &str = r#"echo $$ && exec "$@" >&2"#;
+
+/// A fresh directory in which one process at a time runs, with its output logged.
+#[derive(Debug)]
+pub(super) struct Sandbox {
+    path: PathBuf,
+    watchdog: Child,
+    process: Option<Child>,
+}
+
+impl Sandbox {
+    pub(super) fn new(parent: &Path) -> Result<Self> {
+        let path = path::absolute(parent)?.join(format!("kafka-tx-{:016x}", fastrand::u64(..)));
+        fs::create_dir(&path).with_context(|| format!("could not create {}", path.display()))?;
+        let watchdog = shell(include_str!("watchdog.sh"))
+            .arg(&path)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .context("could not run sh")?;
+        Ok(Self { path, watchdog, process: None })
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Starts a program with its arguments. The previous one must have ended.
+    pub(super) fn spawn(&mut self, command: impl IntoIterator<Item: AsRef<OsStr>>) -> Result<()> {
+        let process = shell(REPORT_THEN_RUN)
+            .args(command)
+            .current_dir(&self.path)
+            .stdin(Stdio::null())
+            .stdout(self.pipe().as_fd().try_clone_to_owned()?)
+            .stderr(File::create(self.path.join(LOG_FILE))?)
+            .spawn()?;
+        self.process = Some(process);
+        Ok(())
+    }
+
+    /// Runs a program to its end, which must be a success.
+    pub(super) async fn run(&mut self, command: impl IntoIterator<Item: AsRef<OsStr>>) -> Result<()> {
+        self.spawn(command)?;
+        let status = self.wait().await?;
+        ensure!(status.success(), "{status}\n{}", self.log_tail());
+        Ok(())
+    }
+
+    pub(super) async fn kill(&mut self) -> Result<()> {
+        if let Some(process) = &mut self.process {
+            process.kill()?;
+            self.wait().await?;
+        }
+        Ok(())
+    }
+
+    /// How the process ended, if it has.
+    pub(super) fn exit_status(&mut self) -> Result<Option<ExitStatus>> {
+        let status = self.process.as_mut().context("nothing is running")?.try_wait()?;
+        if status.is_some() {
+            self.process = None;
+            // The system may now give the id to a stranger, which the watchdog must not kill.
+            self.pipe().write_all(b"\n")?;
+        }
+        Ok(status)
+    }
+
+    pub(super) fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.path.join(LOG_FILE)).unwrap_or_default()).into_owned()
+    }
+
+    /// The end of the log, without the stack frames that would crowd out the cause.
+    pub(super) fn log_tail(&self) -> String {
+        let log = self.log();
+        let lines: Vec<_> = log.lines().filter(|line| !line.starts_with("\tat ")).collect();
+        lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n")
+    }
+
+    // Polled, since a `tokio::process::Child` is tied to one runtime and a shared broker outlives many.
+    async fn wait(&mut self) -> Result<ExitStatus> {
+        loop {
+            if let Some(status) = self.exit_status()? {
+                return Ok(status);
+            }
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    }
+
+    fn pipe(&self) -> &ChildStdin {
+        self.watchdog.stdin.as_ref().expect("the pipe is open until drop")
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        // `wait` closes the pipe, so a drop takes the same path as a crash.
+        let _ = self.watchdog.wait();
+        if let Some(process) = &mut self.process {
+            // In case something killed the watchdog.
+            let _ = process.kill();
+            let _ = process.wait();
+        }
+    }
+}
+
+/// Runs in its own process group, so that a signal to the owner's whole group leaves someone to clean up.
+fn shell(script: &str) -> Command {
+    let mut command = Command::new("sh");
+    command.args(["-c", script, "kafka-tx-test"]).process_group(0);
+    command
+}

@@ -1,0 +1,71 @@
+//! A consumer group's offsets and members.
+
+use anyhow::{Result, ensure};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
+use kafka_protocol::messages::{ConsumerGroupDescribeRequest, DescribeGroupsRequest, OffsetFetchRequest};
+
+use super::Cluster;
+use super::wire::{Coordinator, ask, check, insist, only, text};
+
+impl Cluster {
+    /// The offset that a group has committed in each partition. Those pending in a transaction do not count.
+    pub async fn committed_offsets(&self, group: &str, topic: &str) -> Vec<Option<i64>> {
+        self.assert_exists(topic).await;
+        insist(format!("get the offsets of group `{group}`"), || self.try_committed_offsets(group, topic)).await
+    }
+
+    /// Waits until a group has committed exactly these offsets, one for each partition. No commit counts as 0.
+    ///
+    /// Given the topic's [`end_offsets`](Self::end_offsets), it waits for a lag of zero.
+    pub async fn wait_for_offsets(&self, group: &str, topic: &str, expected: &[i64]) {
+        insist(format!("see group `{group}` commit {expected:?} in `{topic}`"), || async {
+            let found = self.committed_offsets(group, topic).await;
+            ensure!(found.iter().map(|offset| offset.unwrap_or(0)).eq(expected.iter().copied()), "it is at {found:?}");
+            Ok(())
+        })
+        .await;
+    }
+
+    /// The member ids of a classic or KIP-848 group, sorted. A group that does not exist has none.
+    pub async fn group_members(&self, group: &str) -> Vec<String> {
+        let mut members = insist(format!("describe group `{group}`"), || self.try_group_members(group)).await;
+        members.sort();
+        members
+    }
+
+    async fn try_committed_offsets(&self, group: &str, topic: &str) -> Result<Vec<Option<i64>>> {
+        let partitions = (0..).take(self.leaders(topic).await?.len()).collect();
+        let query = OffsetFetchRequestTopic::default().with_name(text(topic)).with_partition_indexes(partitions);
+        let request = OffsetFetchRequest::default().with_group_id(text(group)).with_topics(Some(vec![query]));
+        let reply = ask(&self.coordinator(Coordinator::Group, group).await?, 7, &request).await?;
+        check(reply.error_code)?;
+
+        let mut partitions = only(reply.topics)?.partitions;
+        partitions.sort_by_key(|partition| partition.partition_index);
+        let offsets = partitions.iter().map(|partition| {
+            check(partition.error_code)?;
+            Ok(Some(partition.committed_offset).filter(|&offset| offset >= 0))
+        });
+        offsets.collect()
+    }
+
+    async fn try_group_members(&self, group: &str) -> Result<Vec<String>> {
+        let coordinator = self.coordinator(Coordinator::Group, group).await?;
+        let request = DescribeGroupsRequest::default().with_groups(vec![text(group)]);
+        let classic = only(ask(&coordinator, 5, &request).await?.groups)?;
+        check(classic.error_code)?;
+        // To the classic request, a KIP-848 group looks the same as a missing one.
+        if classic.group_state.as_str() != "Dead" {
+            return Ok(classic.members.iter().map(|member| member.member_id.to_string()).collect());
+        }
+
+        let request = ConsumerGroupDescribeRequest::default().with_group_ids(vec![text(group)]);
+        let modern = only(ask(&coordinator, 0, &request).await?.groups)?;
+        match ResponseError::try_from_code(modern.error_code) {
+            None => Ok(modern.members.iter().map(|member| member.member_id.to_string()).collect()),
+            Some(ResponseError::GroupIdNotFound | ResponseError::UnsupportedVersion) => Ok(Vec::new()),
+            Some(error) => Err(error.into()),
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! A client for arranging a test and checking its result.
+//!
+//! Records and transactions go through librdkafka. Questions about topics, groups and transactions go straight over
+//! the wire, as `rdkafka` cannot list transactions, describe a KIP-848 group or change a single topic setting.
+
+mod groups;
+mod read;
+mod ready;
+mod topics;
+mod transactions;
+mod wire;
+mod write;
+
+use std::env;
+use std::sync::Arc;
+
+use rdkafka::ClientConfig;
+use tokio::sync::OnceCell;
+
+pub use self::transactions::{OpenTransaction, TransactionInfo, TransactionState};
+pub(crate) use self::wire::Coordinator;
+use crate::{Broker, StartError};
+
+/// The environment variable that points [`Cluster::shared`] at an existing cluster.
+pub const BOOTSTRAP_VARIABLE: &str = "KAFKA_TX_TEST_BOOTSTRAP";
+
+/// A client for arranging a test and checking its result. It is cheap to clone, and tied to no one runtime.
+///
+/// # Panics
+///
+/// Its methods are like assertions: they ride out passing trouble, such as a broker restart, for a minute, and
+/// otherwise panic with the cause.
+#[derive(Clone, Debug)]
+pub struct Cluster {
+    bootstrap: Arc<str>,
+}
+
+impl Cluster {
+    /// The cluster in `KAFKA_TX_TEST_BOOTSTRAP` if that is set, or else one [`Broker`] for the whole process.
+    ///
+    /// Panics if the broker cannot start: a test that needs Kafka never passes without it.
+    pub async fn shared() -> Self {
+        // A failure is kept too, so that the remaining tests fail at once.
+        static BROKER: OnceCell<Result<Broker, StartError>> = OnceCell::const_new();
+
+        if let Some(cluster) = Self::from_env() {
+            return cluster;
+        }
+        BROKER.get_or_init(Broker::start).await.as_ref().unwrap_or_else(|error| panic!("{error}")).cluster()
+    }
+
+    /// The cluster in `KAFKA_TX_TEST_BOOTSTRAP`, if that is set.
+    pub fn from_env() -> Option<Self> {
+        env::var(BOOTSTRAP_VARIABLE).ok().filter(|bootstrap| !bootstrap.is_empty()).map(Self::new)
+    }
+
+    /// An existing cluster with plaintext listeners, given as `host:port,host:port`.
+    pub fn new(bootstrap: impl AsRef<str>) -> Self {
+        Self { bootstrap: bootstrap.as_ref().into() }
+    }
+
+    /// The addresses for `bootstrap.servers`.
+    pub fn bootstrap(&self) -> &str {
+        &self.bootstrap
+    }
+
+    /// A name for a topic, group or transactional id that no other test or run has used.
+    pub fn unique_name(&self, stem: &str) -> String {
+        format!("{stem}-{:012x}", fastrand::u64(..1 << 48))
+    }
+
+    fn client_config(&self) -> ClientConfig {
+        let mut config = ClientConfig::new();
+        config
+            .set("bootstrap.servers", self.bootstrap())
+            .set("client.id", env!("CARGO_PKG_NAME"))
+            .set("allow.auto.create.topics", "false")
+            .set("enable.metrics.push", "false")
+            .set("reconnect.backoff.max.ms", "500")
+            .set("retry.backoff.ms", "10");
+        config
+    }
+}

@@ -1,0 +1,110 @@
+//! Transactional ids as their coordinator sees them.
+
+mod open;
+
+use anyhow::Result;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{DescribeTransactionsRequest, InitProducerIdRequest, ListTransactionsRequest};
+
+pub use self::open::OpenTransaction;
+use super::Cluster;
+use super::wire::{Coordinator, ask, check, insist, only, text};
+
+/// A transactional id, as the broker lists it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TransactionInfo {
+    /// The `transactional.id`.
+    pub id: String,
+    /// The state of its latest transaction.
+    pub state: TransactionState,
+    /// The producer id that it maps to.
+    pub producer_id: i64,
+    /// Rises when the id is fenced and, with `transaction.version` 2, with every transaction.
+    pub producer_epoch: i16,
+}
+
+/// The coordinator's state for a transactional id, under Kafka's names.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum TransactionState {
+    /// Initialised, with no transaction since.
+    Empty,
+    /// A transaction is open.
+    Ongoing,
+    /// The commit is decided, and its markers are being written.
+    PrepareCommit,
+    /// The abort is decided, and its markers are being written.
+    PrepareAbort,
+    /// The last transaction committed.
+    CompleteCommit,
+    /// The last transaction aborted.
+    CompleteAbort,
+    /// Any other state, such as the momentary `PrepareEpochFence`.
+    Other(String),
+}
+
+impl TransactionState {
+    fn from_name(name: &str) -> Self {
+        match name {
+            "Empty" => Self::Empty,
+            "Ongoing" => Self::Ongoing,
+            "PrepareCommit" => Self::PrepareCommit,
+            "PrepareAbort" => Self::PrepareAbort,
+            "CompleteCommit" => Self::CompleteCommit,
+            "CompleteAbort" => Self::CompleteAbort,
+            other => Self::Other(other.into()),
+        }
+    }
+}
+
+impl Cluster {
+    /// Every transactional id that starts with `prefix`, sorted.
+    pub async fn transactions(&self, prefix: &str) -> Vec<TransactionInfo> {
+        let mut found = insist("list transactions", || self.try_transactions(prefix)).await;
+        found.sort_by(|a, b| a.id.cmp(&b.id));
+        found
+    }
+
+    /// Takes over a transactional id as a rival would: its open transaction aborts and its producer is fenced.
+    pub async fn fence(&self, transactional_id: &str) {
+        let request = InitProducerIdRequest::default()
+            .with_transactional_id(Some(text(transactional_id)))
+            .with_transaction_timeout_ms(1000);
+        insist(format!("fence `{transactional_id}`"), || async {
+            let coordinator = self.coordinator(Coordinator::Transaction, transactional_id).await?;
+            check(ask(&coordinator, 4, &request).await?.error_code)
+        })
+        .await;
+    }
+
+    async fn try_transactions(&self, prefix: &str) -> Result<Vec<TransactionInfo>> {
+        let mut found = Vec::new();
+        for broker in self.brokers().await? {
+            let listing = ask(&broker, 0, &ListTransactionsRequest::default()).await?;
+            check(listing.error_code)?;
+            for listed in listing.transaction_states {
+                if listed.transactional_id.starts_with(prefix) {
+                    found.extend(describe(&broker, &listed.transactional_id).await?);
+                }
+            }
+        }
+        Ok(found)
+    }
+}
+
+/// `None` if the id has expired.
+async fn describe(coordinator: &str, id: &str) -> Result<Option<TransactionInfo>> {
+    let request = DescribeTransactionsRequest::default().with_transactional_ids(vec![text(id)]);
+    let described = only(ask(coordinator, 0, &request).await?.transaction_states)?;
+    if described.error_code == ResponseError::TransactionalIdNotFound.code() {
+        return Ok(None);
+    }
+    check(described.error_code)?;
+    Ok(Some(TransactionInfo {
+        id: id.into(),
+        state: TransactionState::from_name(&described.transaction_state),
+        producer_id: described.producer_id.0,
+        producer_epoch: described.producer_epoch,
+    }))
+}

@@ -1,0 +1,40 @@
+//! A real Apache Kafka broker for tests, and an independent client to check it with.
+//!
+//! ```
+//! use kafka_tx_test::{Cluster, Message};
+//!
+//! # #[tokio::main]
+//! # async fn main() {
+//! let cluster = Cluster::shared().await;
+//! let topic = cluster.unique_name("orders");
+//! cluster.create_topic(&topic, 1).await;
+//!
+//! cluster.write_aborted(&topic, [Message::new("cancelled")]).await;
+//! cluster.write_committed(&topic, [Message::new("paid")]).await;
+//!
+//! let visible = cluster.read_committed(&topic).await;
+//! assert_eq!(visible.iter().map(Message::value_text).collect::<Vec<_>>(), ["paid"]);
+//! # }
+//! ```
+//!
+//! Most tests use [`Cluster::shared`] with names of their own. One that kills or reconfigures the broker starts its
+//! own [`Broker`]. Starting one takes a Unix system with Java 17 or later, and Maven the first time.
+//!
+//! | Variable | Effect |
+//! |---|---|
+//! | `KAFKA_TX_TEST_BOOTSTRAP` | [`Cluster::shared`] is this existing plaintext cluster, and starts no broker. |
+//! | `KAFKA_HOME` | Brokers run this installation's jars, and Maven is not needed. |
+//! | `JAVA_HOME` | Brokers run on this Java rather than the one on `PATH`. |
+//!
+//! Each test binary is a process with its own shared broker. To start just one for them all, run
+//! `with-kafka cargo test`; that program comes with this crate.
+
+mod broker;
+mod cluster;
+mod message;
+mod wait;
+
+pub use broker::{Broker, BrokerBuilder, StartError};
+pub use cluster::{BOOTSTRAP_VARIABLE, Cluster, OpenTransaction, TransactionInfo, TransactionState};
+pub use message::{Header, Message};
+pub use wait::eventually;

@@ -1,0 +1,66 @@
+//! Waiting for a condition rather than for a length of time.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+/// Only a failing test waits this long, so it can be generous to a busy machine.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Polls `probe` until it gives a value.
+///
+/// ```no_run
+/// # async fn example(cluster: kafka_tx_test::Cluster) {
+/// kafka_tx_test::eventually("both workers to join", async || {
+///     (cluster.group_members("billing").await.len() == 2).then_some(())
+/// })
+/// .await;
+/// # }
+/// ```
+///
+/// # Panics
+///
+/// After a minute without one, naming `what`.
+pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
+    let deadline = Deadline::start();
+    loop {
+        if let Some(value) = probe().await {
+            return value;
+        }
+        assert!(deadline.pause().await, "waited {PATIENCE:?} for {what}");
+    }
+}
+
+/// Paces a polling loop and bounds it.
+pub(crate) struct Deadline(Instant);
+
+impl Deadline {
+    pub(crate) fn start() -> Self {
+        Self(Instant::now() + PATIENCE)
+    }
+
+    pub(crate) fn passed(&self) -> bool {
+        Instant::now() >= self.0
+    }
+
+    /// Sleeps briefly, and tells whether there is time for another try.
+    #[must_use]
+    pub(crate) async fn pause(&self) -> bool {
+        sleep(Duration::from_millis(20)).await;
+        !self.passed()
+    }
+}
+
+/// Runs blocking work off Tokio's workers, passing on its panic.
+pub(crate) async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+}
+
+#[cfg(test)]
+mod tests {
+    #[tokio::test(start_paused = true)]
+    #[should_panic(expected = "waited 60s for pigs to fly")]
+    async fn a_condition_that_never_holds_is_named() {
+        super::eventually("pigs to fly", async || None::<()>).await;
+    }
+}
