@@ -1,0 +1,74 @@
+//! Orders in, invoices out, with the worker killed twice on the way. Run it with `cargo xtask demo`.
+
+mod audit;
+mod orders;
+mod progress;
+mod run;
+mod worker;
+
+use std::env;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use kafka_tx_test::{Cluster, TransactionState, eventually};
+
+use crate::audit::Audit;
+
+const GROUP: &str = "billing";
+const ORDERS: &str = "orders";
+const INVOICES: &str = "invoices";
+const DEAD_LETTERS: &str = "orders-dlt";
+const PARTITIONS: i32 = 6;
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let worker = PathBuf::from(env::args_os().nth(1).context("usage: kafka-tx-demo WORKER")?);
+
+    if Cluster::from_env().is_none() {
+        println!("Starting Apache Kafka");
+    }
+    let cluster = Cluster::shared().await;
+    create_topics(&cluster).await?;
+
+    println!("Billing {} orders on {}", orders::COUNT, cluster.bootstrap());
+    run::bill_everything(&cluster, &worker).await?;
+
+    println!("Auditing with a separate read_committed reader");
+    audit(&cluster).await
+}
+
+async fn create_topics(cluster: &Cluster) -> Result<()> {
+    let topics = [ORDERS, INVOICES, DEAD_LETTERS];
+    for topic in topics {
+        ensure!(
+            !cluster.topic_exists(topic).await,
+            "topic `{topic}` already exists on {}, and the demo writes only to topics that it has created. \
+             Unset KAFKA_TX_TEST_BOOTSTRAP to give it a broker of its own.",
+            cluster.bootstrap()
+        );
+    }
+    for topic in topics {
+        cluster.create_topic(topic, PARTITIONS).await;
+    }
+    Ok(())
+}
+
+async fn audit(cluster: &Cluster) -> Result<()> {
+    // The last commit reaches each partition separately, so its offsets can show before its invoices.
+    eventually("the last commit to become visible", async || {
+        let transactions = cluster.transactions("").await;
+        transactions.iter().all(|transaction| transaction.state != TransactionState::PrepareCommit).then_some(())
+    })
+    .await;
+
+    let input = cluster.read_committed(ORDERS).await;
+    ensure!(input.len() == orders::COUNT, "`{ORDERS}` holds {} records, not {}", input.len(), orders::COUNT);
+    let invoices = cluster.read_committed(INVOICES).await;
+    let audit = Audit::new(&input, &invoices, &cluster.read_committed(DEAD_LETTERS).await);
+    println!("\n{audit}");
+    ensure!(audit.passed(), "the audit failed");
+
+    let rolled_back = cluster.read_uncommitted(INVOICES).await.len() - invoices.len();
+    println!("Exactly once. Another {rolled_back} invoices reached Kafka uncommitted, and stayed invisible.");
+    Ok(())
+}
