@@ -1,0 +1,45 @@
+//! Running Cargo.
+
+use std::env;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result, anyhow};
+use serde_json::Value;
+
+use crate::process::{output, run, succeeds};
+
+pub(crate) fn command() -> Command {
+    Command::new(env::var_os("CARGO").unwrap_or("cargo".into()))
+}
+
+/// Another selection of packages resolves other features, and so compiles librdkafka again.
+pub(crate) fn on_workspace(subcommand: &str) -> Command {
+    let mut cargo = command();
+    cargo.args([subcommand, "--workspace", "--locked"]);
+    cargo
+}
+
+/// Builds binaries, and returns their paths, wherever the target directory is.
+pub(crate) fn build<const N: usize>(binaries: [&str; N]) -> Result<[PathBuf; N]> {
+    let mut cargo = on_workspace("build");
+    cargo.arg("--message-format=json-render-diagnostics").args(binaries.map(|name| format!("--bin={name}")));
+    let messages: Vec<Value> = output(&mut cargo)?.lines().filter_map(|line| line.parse().ok()).collect();
+
+    let path_of = |name| {
+        let mut about_it = messages.iter().filter(|message| message["target"]["name"] == name);
+        about_it.find_map(|message| message["executable"].as_str()).map(PathBuf::from)
+    };
+    let paths: Vec<_> = binaries.into_iter().filter_map(path_of).collect();
+    paths.try_into().map_err(|_| anyhow!("Cargo did not report a path for each of {binaries:?}"))
+}
+
+/// Installs a rustup component if its Cargo subcommand is missing.
+pub(crate) fn provide_component(component: &str, subcommand: &str) -> Result<()> {
+    if succeeds(command().args([subcommand, "--version"])) {
+        return Ok(());
+    }
+    eprintln!("Missing: {component}. Installing it with rustup.");
+    run(Command::new("rustup").args(["component", "add", component]))
+        .with_context(|| format!("install {component} in the way that you installed Rust"))
+}

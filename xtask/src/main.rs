@@ -1,0 +1,86 @@
+//! The project's own commands. This builds with nothing but Rust, since it installs what the other packages need.
+
+mod cargo;
+mod process;
+mod setup;
+
+use std::env;
+use std::ffi::OsString;
+use std::num::NonZero;
+use std::path::Path;
+use std::process::{Command, ExitCode};
+use std::thread::available_parallelism;
+
+use anyhow::{Result, bail};
+
+use crate::process::{output, run};
+use crate::setup::Need;
+
+const USAGE: &str = "\
+usage: cargo xtask COMMAND
+
+  demo             Bill 100,000 orders on real Kafka, kill the worker twice, and audit the result
+  test [ARGS]...   Run the tests on real Kafka; ARGS go to `cargo test --workspace`
+  lint             Check formatting, Clippy, docs and shell scripts";
+
+/// Tests spend most of their time waiting for Kafka, so a small machine should overlap more of them than it has cores.
+const MIN_TEST_THREADS: usize = 4;
+
+fn main() -> ExitCode {
+    match dispatch() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn dispatch() -> Result<()> {
+    env::set_current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."))?;
+    let arguments: Vec<_> = env::args_os().skip(1).collect();
+    match arguments.as_slice() {
+        [command] if command == "demo" => demo(),
+        [command, rest @ ..] if command == "test" => test(rest),
+        [command] if command == "lint" => lint(),
+        [command] if command == "help" || command == "--help" => {
+            println!("{USAGE}");
+            Ok(())
+        }
+        _ => bail!("expected one of these commands\n\n{USAGE}"),
+    }
+}
+
+fn demo() -> Result<()> {
+    let has_cluster = env::var_os("KAFKA_TX_TEST_BOOTSTRAP").is_some_and(|bootstrap| !bootstrap.is_empty());
+    setup::provide(&[Need::TO_BUILD, if has_cluster { &[] } else { Need::to_run_kafka() }].concat())?;
+    let [demo, worker] = cargo::build(["kafka-tx-demo", "billing"])?;
+    run(Command::new(demo).arg(worker))
+}
+
+fn test(arguments: &[OsString]) -> Result<()> {
+    // Some tests start brokers of their own, even when there is a cluster for the rest.
+    setup::provide(&[Need::TO_BUILD, Need::to_run_kafka()].concat())?;
+    let [with_kafka] = cargo::build(["with-kafka"])?;
+
+    let tests = cargo::on_workspace("test");
+    let mut command = Command::new(with_kafka);
+    command.arg(tests.get_program()).args(tests.get_args()).args(arguments);
+    if env::var_os("RUST_TEST_THREADS").is_none() {
+        let threads = available_parallelism().map_or(1, NonZero::get).max(MIN_TEST_THREADS);
+        command.env("RUST_TEST_THREADS", threads.to_string());
+    }
+    run(&mut command)
+}
+
+fn lint() -> Result<()> {
+    setup::provide(&[Need::TO_BUILD, &[Need::Shellcheck]].concat())?;
+    cargo::provide_component("rustfmt", "fmt")?;
+    cargo::provide_component("clippy", "clippy")?;
+
+    run(cargo::command().args(["fmt", "--all", "--check"]))?;
+    let scripts = output(Command::new("git").args(["ls-files", "--cached", "--others", "--exclude-standard", "*.sh"]))?;
+    run(Command::new("shellcheck").arg(".ci/run").args(scripts.lines()))?;
+    run(cargo::on_workspace("clippy").args(["--all-targets", "--", "-D", "warnings"]))?;
+    run(cargo::on_workspace("doc").arg("--no-deps").env("RUSTDOCFLAGS", "-D warnings"))
+}

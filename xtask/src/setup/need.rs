@@ -1,0 +1,92 @@
+//! What the project needs from the system, and how to tell that it is there.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::Command;
+
+use crate::process::succeeds;
+
+const OLDEST_JAVA: u32 = 17;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Need {
+    Bash,
+    CppCompiler,
+    Make,
+    PkgConfig,
+    OpenSsl,
+    Zlib,
+    Java,
+    Maven,
+    Shellcheck,
+}
+
+impl Need {
+    /// For librdkafka, whose `configure` is a Bash script and insists on C++.
+    pub(crate) const TO_BUILD: &[Self] =
+        &[Self::Bash, Self::CppCompiler, Self::Make, Self::PkgConfig, Self::OpenSsl, Self::Zlib];
+
+    pub(crate) fn to_run_kafka() -> &'static [Self] {
+        if variable("KAFKA_HOME").is_some() { &[Self::Java] } else { &[Self::Java, Self::Maven] }
+    }
+
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Bash => "Bash",
+            Self::CppCompiler => "a C++ compiler",
+            Self::Make => "make",
+            Self::PkgConfig => "pkg-config",
+            Self::OpenSsl => "OpenSSL headers",
+            Self::Zlib => "zlib headers",
+            Self::Java => "Java 17 or later",
+            Self::Maven => "Maven",
+            Self::Shellcheck => "ShellCheck",
+        }
+    }
+
+    pub(super) fn is_met(self) -> bool {
+        let runs = |program| succeeds(Command::new(program).arg("--version"));
+        let has_library = |name| succeeds(Command::new("pkg-config").args(["--exists", name]));
+        match self {
+            Self::Bash => runs("bash"),
+            Self::CppCompiler => variable("CXX").is_some() || runs("c++"),
+            Self::Make => runs("make"),
+            Self::PkgConfig => runs("pkg-config"),
+            Self::OpenSsl => variable("OPENSSL_DIR").is_some() || has_library("openssl"),
+            Self::Zlib => has_library("zlib"),
+            Self::Java => installed_java().is_some_and(|release| release >= OLDEST_JAVA),
+            Self::Maven => runs("mvn"),
+            Self::Shellcheck => runs("shellcheck"),
+        }
+    }
+}
+
+fn variable(name: &str) -> Option<OsString> {
+    env::var_os(name).filter(|value| !value.is_empty())
+}
+
+/// The release of the Java that a broker would run on.
+fn installed_java() -> Option<u32> {
+    let java = variable("JAVA_HOME").map_or("java".into(), |home| Path::new(&home).join("bin/java"));
+    java_release(&String::from_utf8_lossy(&Command::new(java).arg("-version").output().ok()?.stderr))
+}
+
+/// Java 8 calls itself 1.8, which is just as much too old.
+fn java_release(banner: &str) -> Option<u32> {
+    let (_, version) = banner.split_once("version \"")?;
+    version.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::java_release;
+
+    #[test]
+    fn the_java_release_is_read_from_its_banner() {
+        assert_eq!(java_release(r#"openjdk version "17.0.15" 2025-04-15"#), Some(17));
+        assert_eq!(java_release("Picked up JAVA_TOOL_OPTIONS: -Da=\"1\"\nopenjdk version \"25-ea\""), Some(25));
+        assert_eq!(java_release(r#"java version "1.8.0_402""#), Some(1));
+        assert_eq!(java_release("Unable to locate a Java Runtime."), None);
+    }
+}
