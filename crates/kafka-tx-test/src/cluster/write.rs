@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::{DeliveryResult, Header, OwnedHeaders};
-use rdkafka::producer::{BaseProducer, BaseRecord, ProducerContext};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext, Message as _};
 
 use super::Cluster;
@@ -20,8 +20,16 @@ impl Cluster {
     pub async fn write(&self, topic: &str, messages: impl IntoIterator<Item = Message>) -> Vec<Message> {
         let (config, name, messages) = (self.writer_config(), topic.to_owned(), Vec::from_iter(messages));
         self.assert_exists(topic).await;
-        let written = unblock(move || deliver(&config.create_with_context(Receipts)?, &name, messages)).await;
-        written.unwrap_or_else(|error| panic!("could not write to `{topic}`: {error:#}"))
+        let written = unblock(move || {
+            let writer: Writer = config.create_with_context(Receipts)?;
+            // librdkafka asks for a producer id when metadata arrives and a broker is connected, or else after 500 ms.
+            // The first reply only names the brokers.
+            for _ in 0..2 {
+                let _ = writer.client().fetch_metadata(Some(&name), PATIENCE);
+            }
+            deliver(&writer, &name, messages)
+        });
+        written.await.unwrap_or_else(|error| panic!("could not write to `{topic}`: {error:#}"))
     }
 
     /// Like [`write`](Self::write), in one transaction that commits.
