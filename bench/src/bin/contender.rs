@@ -1,0 +1,106 @@
+//! The program that the benchmark's judge runs. It is set up by its environment, and runs until it is killed.
+//!
+//! It uses the public API alone, and default settings apart from ordering and concurrency.
+
+use std::env;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use kafka_tx::{CommitMode, Failure, GroupProtocol, Kafka, Order, Record, State, Tx};
+use tokio::task::JoinSet;
+
+/// How many records may wait on their stand-in for a remote call at once.
+const WAITING_RECORDS: usize = 2048;
+
+fn optional<T: FromStr<Err: std::fmt::Display>>(name: &str) -> Result<Option<T>> {
+    let text = env::var(name).ok().filter(|text| !text.is_empty());
+    text.map(|text| text.parse().map_err(|error| anyhow::anyhow!("{name}={text:?}: {error}"))).transpose()
+}
+
+fn required(name: &str) -> Result<String> {
+    optional(name)?.with_context(|| format!("set {name}"))
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    if env::var_os("RUST_LOG").is_some() {
+        let filter = tracing_subscriber::EnvFilter::from_default_env();
+        tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).init();
+    }
+    let mut kafka = Kafka::builder(required("BOOTSTRAP")?).transaction_id_prefix(required("PREFIX")?);
+    if let Some(millis) = optional("TX_TIMEOUT_MS")? {
+        kafka = kafka.transaction_timeout(Duration::from_millis(millis));
+    }
+    let kafka = kafka.connect().await?;
+    match required("JOB")?.as_str() {
+        "relay" => relay(kafka).await,
+        "send" => send(kafka).await,
+        other => bail!("JOB={other:?}: use relay or send"),
+    }
+}
+
+struct Relay {
+    out: String,
+    wait: Duration,
+    poison_every: u64,
+}
+
+async fn relay_one(record: Record, State(relay): State<&'static Relay>, tx: Tx) -> Result<()> {
+    let value = record.value().context("a tombstone")?;
+    if !relay.wait.is_zero() {
+        tokio::time::sleep(relay.wait).await;
+    }
+    if relay.poison_every != 0 {
+        let id: u64 = str::from_utf8(value.get(..10).context("no id")?)?.parse()?;
+        if id % relay.poison_every == relay.poison_every - 1 {
+            return Err(Failure::permanent("poison").into());
+        }
+    }
+    tx.send(&relay.out, record.key(), value.to_ascii_uppercase())?;
+    Ok(())
+}
+
+async fn relay(kafka: Kafka) -> Result<()> {
+    let wait = Duration::from_millis(optional("WAIT_MS")?.unwrap_or(0));
+    let relay = Relay { out: required("OUT")?, wait, poison_every: optional("POISON_EVERY")?.unwrap_or(0) };
+    let protocol = match optional::<String>("GROUP_PROTOCOL")?.as_deref() {
+        None => GroupProtocol::default(),
+        Some("eager") => GroupProtocol::Eager,
+        Some("cooperative") => GroupProtocol::Cooperative,
+        Some("consumer") => GroupProtocol::Consumer,
+        Some(other) => bail!("GROUP_PROTOCOL={other:?}: use eager, cooperative or consumer"),
+    };
+    let mut listener = kafka.listener(required("GROUP")?, [required("IN")?]).group_protocol(protocol);
+    if let Some(millis) = optional("SESSION_MS")?.filter(|_| protocol != GroupProtocol::Consumer) {
+        listener = listener.session_timeout(Duration::from_millis(millis));
+    }
+    if !wait.is_zero() {
+        listener = listener.order(Order::Key).concurrency(WAITING_RECORDS);
+    }
+    let relay: &'static Relay = Box::leak(Box::new(relay));
+    Ok(listener.state(relay).run(relay_one).until(std::future::pending::<()>()).await?)
+}
+
+async fn send(kafka: Kafka) -> Result<()> {
+    let template = kafka.template().commit_mode(CommitMode::Grouped);
+    let (out, ids) = (required("OUT")?, Arc::new(AtomicU64::new(0)));
+    let mut callers = JoinSet::<Result<()>>::new();
+    for _ in 0..optional("CALLERS")?.unwrap_or(1) {
+        let (template, out, ids) = (template.clone(), out.clone(), Arc::clone(&ids));
+        callers.spawn(async move {
+            loop {
+                let id = ids.fetch_add(1, Ordering::Relaxed);
+                let value = format!("{id:010}{:x<90}", "");
+                let send_both = async |tx: Tx| {
+                    tx.send(&out, format!("a{id}"), &value)?;
+                    tx.send(&out, format!("b{id}"), &value)
+                };
+                template.execute_in_transaction(send_both).await?;
+            }
+        });
+    }
+    callers.join_next().await.context("CALLERS is 0")??
+}

@@ -1,0 +1,56 @@
+//! Wraps a function's body in a call to the manager.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::visit_mut::{self, VisitMut};
+use syn::{Error, Ident, ItemFn, Result, ReturnType, Type, parse_quote};
+
+use crate::arguments::Arguments;
+
+pub(crate) fn transactional(arguments: TokenStream, item: TokenStream) -> Result<TokenStream> {
+    let not_a_function = |_| Error::new(Span::call_site(), "`#[transactional]` goes on an async function with a body");
+    let mut function: ItemFn = syn::parse2(item).map_err(not_a_function)?;
+    let Arguments { manager, propagation, timeout } = Arguments::parse(arguments)?;
+    let signature = &function.sig;
+    if signature.asyncness.is_none() {
+        return Err(Error::new_spanned(signature.fn_token, "a transactional function must be `async`"));
+    }
+    let ReturnType::Type(_, output) = &signature.output else {
+        let message = "a transactional function must return a `Result`, since its commit can fail";
+        return Err(Error::new_spanned(&signature.ident, message));
+    };
+    let mut output = Type::clone(output);
+    InferImplTrait.visit_type_mut(&mut output);
+
+    // Hygienic, so that the body cannot see it.
+    let own = Ident::new("manager", Span::mixed_site());
+    let manager = quote_spanned!(manager.span()=> ::kafka_tx::TransactionManager::clone(&#manager));
+    let propagation = propagation.map(|name| quote!(.propagation(::kafka_tx::Propagation::#name)));
+    let timeout = timeout.map(|timeout| quote!(.timeout(#timeout)));
+    let body = &function.block.stmts;
+    // The early return never happens. It tells the block its type before the body's `?`s and `return`s need it.
+    let typed = quote! {
+        if let ::core::option::Option::Some(never) = ::core::option::Option::None::<#output> {
+            return never;
+        }
+    };
+    let call = quote_spanned!(output.span()=> #own.execute(move || async move { #typed #(#body)* }).await);
+    function.block = parse_quote!({
+        let #own = #manager #propagation #timeout;
+        #call
+    });
+    Ok(function.into_token_stream())
+}
+
+/// `impl Trait` cannot be named inside a body.
+struct InferImplTrait;
+
+impl VisitMut for InferImplTrait {
+    fn visit_type_mut(&mut self, node: &mut Type) {
+        match node {
+            Type::ImplTrait(_) => *node = parse_quote!(_),
+            _ => visit_mut::visit_type_mut(self, node),
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! librdkafka's properties for each kind of client: Java's defaults where the two differ, then the user's.
+
+use std::time::Duration;
+
+use rdkafka::ClientConfig;
+use rdkafka::config::RDKafkaLogLevel;
+
+use crate::config::{Properties, Settings};
+use crate::{GroupProtocol, OffsetReset};
+
+/// The most that a producer puts in one batch, just under the broker's default `message.max.bytes`.
+pub(crate) const BATCH_BYTES: usize = 1_000_000;
+
+/// What the consumer may hold in its own queues, over all partitions, beyond the last fetch of each.
+const PREFETCH_RECORDS: usize = 24_000;
+const PREFETCH_KIB: usize = 12 << 10;
+/// What one round of fetches may bring, over all partitions.
+const FETCH_BYTES: usize = 6 << 20;
+
+#[derive(Debug, Clone)]
+pub(crate) struct ConsumerSettings {
+    pub(crate) group: String,
+    /// Names, or one pattern that starts with `^`.
+    pub(crate) topics: Vec<String>,
+    pub(crate) instance_id: Option<String>,
+    pub(crate) protocol: GroupProtocol,
+    pub(crate) reset: OffsetReset,
+    pub(crate) session_timeout: Option<Duration>,
+    pub(crate) properties: Properties,
+}
+
+fn millis(duration: Duration) -> String {
+    duration.as_millis().to_string()
+}
+
+fn common(settings: &Settings, client_id: &str) -> ClientConfig {
+    let mut config = ClientConfig::new();
+    config
+        .set_log_level(RDKafkaLogLevel::Info)
+        .set("bootstrap.servers", settings.bootstrap.trim())
+        .set("client.id", client_id)
+        // A misspelt topic is reported, not created with one partition.
+        .set("allow.auto.create.topics", "false")
+        .set("reconnect.backoff.ms", "50")
+        .set("reconnect.backoff.max.ms", "1000")
+        .set("socket.connection.setup.timeout.ms", "10000")
+        .set("socket.keepalive.enable", "true")
+        .set("connections.max.idle.ms", "540000");
+    config
+}
+
+fn overlay(mut config: ClientConfig, layers: &[&Properties]) -> ClientConfig {
+    for (name, value) in layers.iter().flat_map(|layer| layer.iter()) {
+        // Both names of an aliased property would otherwise be set, in no fixed order.
+        let name = match name {
+            "queue.buffering.max.ms" => "linger.ms",
+            "fetch.message.max.bytes" => "max.partition.fetch.bytes",
+            name => name,
+        };
+        config.set(name, value);
+    }
+    config
+}
+
+pub(super) fn admin(settings: &Settings, client_id: &str) -> ClientConfig {
+    overlay(common(settings, client_id), &[&settings.properties])
+}
+
+pub(super) fn producer(settings: &Settings, client_id: &str, transactional_id: Option<&str>) -> ClientConfig {
+    let mut config = common(settings, client_id);
+    config
+        .set("enable.idempotence", "true")
+        // Records arrive here in batches already.
+        .set("linger.ms", "0")
+        .set("batch.size", BATCH_BYTES.to_string())
+        // Whether a record is too large is for its topic to say.
+        .set("message.max.bytes", "1000000000")
+        // The callers bound what is in flight, in bytes.
+        .set("queue.buffering.max.messages", "0")
+        // Paid whenever a transaction meets the markers of the one before it.
+        .set("retry.backoff.ms", "2")
+        .set("socket.timeout.ms", millis(request_timeout(settings)));
+    if let Some(id) = transactional_id {
+        config
+            .set("transactional.id", id)
+            .set("transaction.timeout.ms", millis(settings.transaction_timeout))
+            // Why no coordinator is found is told only in this log. It is turned off after initialisation.
+            .set("debug", "eos")
+            .set_log_level(RDKafkaLogLevel::Debug);
+    } else {
+        config.set("message.timeout.ms", millis(settings.operation_timeout));
+    }
+    overlay(config, &[&settings.properties, &settings.producer_properties])
+}
+
+/// Short enough to leave time for a retry on a new connection, and within librdkafka's range.
+fn request_timeout(settings: &Settings) -> Duration {
+    (settings.operation_timeout / 2).min(settings.transaction_timeout).min(Duration::from_secs(300))
+}
+
+/// `partitions` counts every partition that could be assigned: librdkafka's limits apply to each queue separately.
+pub(super) fn consumer(
+    settings: &Settings,
+    client_id: &str,
+    own: &ConsumerSettings,
+    partitions: usize,
+) -> ClientConfig {
+    let share = |total: usize, least: usize, most: usize| (total / partitions.max(1)).clamp(least, most).to_string();
+    let mut config = common(settings, client_id);
+    config
+        .set("group.id", &own.group)
+        .set("isolation.level", "read_committed")
+        .set("enable.auto.commit", "false")
+        .set("enable.auto.offset.store", "false")
+        .set("enable.partition.eof", "true")
+        .set("check.crcs", "true")
+        .set("queued.min.messages", share(PREFETCH_RECORDS, 100, PREFETCH_RECORDS))
+        .set("queued.max.messages.kbytes", share(PREFETCH_KIB, 16, PREFETCH_KIB))
+        .set("max.partition.fetch.bytes", share(FETCH_BYTES, 32 << 10, 1 << 20))
+        .set("fetch.max.bytes", FETCH_BYTES.to_string())
+        .set("fetch.queue.backoff.ms", "5")
+        // A busy partition whose queue was full sits out one whole wait on its idle neighbours.
+        .set("fetch.wait.max.ms", "100")
+        .set("fetch.error.backoff.ms", "100")
+        .set("retry.backoff.ms", "20")
+        .set("retry.backoff.max.ms", "250")
+        // How soon new partitions, and new topics that match a pattern, are noticed.
+        .set("topic.metadata.refresh.interval.ms", "30000");
+    match own.reset {
+        OffsetReset::Earliest => config.set("auto.offset.reset", "earliest"),
+        OffsetReset::Latest => config.set("auto.offset.reset", "latest"),
+    };
+    match own.protocol {
+        GroupProtocol::Eager => config.set("partition.assignment.strategy", "range,roundrobin"),
+        GroupProtocol::Cooperative => config.set("partition.assignment.strategy", "cooperative-sticky"),
+        GroupProtocol::Consumer => config.set("group.protocol", "consumer"),
+    };
+    if let Some(id) = &own.instance_id {
+        config.set("group.instance.id", id);
+    }
+    if let Some(timeout) = own.session_timeout {
+        config.set("session.timeout.ms", millis(timeout));
+        config.set("heartbeat.interval.ms", millis((timeout / 3).min(Duration::from_secs(3))));
+    }
+    overlay(config, &[&settings.properties, &own.properties])
+}

@@ -1,0 +1,73 @@
+//! Turns librdkafka's errors into ours.
+
+use rdkafka::error::KafkaError;
+use rdkafka::types::RDKafkaErrorCode as Code;
+
+use crate::{Error, ErrorKind};
+
+pub(super) fn classify(code: Code) -> (ErrorKind, &'static str) {
+    match code {
+        Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch | Code::InvalidTransactionalState => (
+            ErrorKind::Fenced,
+            "; most likely another instance runs with the same `transaction_id_prefix`, and each needs its own",
+        ),
+        Code::InvalidProducerIdMapping | Code::UnknownProducerId => (
+            ErrorKind::Fenced,
+            "; the broker has forgotten the producer: set `max_age` below its `transactional.id.expiration.ms`",
+        ),
+        Code::IllegalGeneration
+        | Code::UnknownMemberId
+        | Code::RebalanceInProgress
+        | Code::StaleMemberEpoch
+        | Code::FencedMemberEpoch => (ErrorKind::Rebalanced, ""),
+        Code::FencedInstanceId | Code::UnreleasedInstanceId => {
+            (ErrorKind::Fenced, "; another instance has the same `static_member` id, and each needs its own")
+        }
+        Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => {
+            (ErrorKind::Refused, "; send less, or raise the topic's `max.message.bytes`")
+        }
+        Code::InvalidRecord => (ErrorKind::Refused, "; a compacted topic, for one, needs a key on every record"),
+        Code::InvalidTimestamp => (ErrorKind::Refused, "; see the topic's `message.timestamp.*.max.ms`"),
+        Code::UnknownTopic | Code::UnknownTopicOrPartition | Code::UnknownPartition => {
+            (ErrorKind::MissingTopic, "; create the topic, or correct its name")
+        }
+        Code::TopicAuthorizationFailed
+        | Code::GroupAuthorizationFailed
+        | Code::ClusterAuthorizationFailed
+        | Code::TransactionalIdAuthorizationFailed => (ErrorKind::Unauthorized, "; grant this client the missing ACL"),
+        Code::Authentication | Code::SaslAuthenticationFailed => (ErrorKind::Unauthorized, "; check the credentials"),
+        Code::InvalidTransactionTimeout => {
+            (ErrorKind::Config, "; lower `transaction_timeout`, or raise the broker's `transaction.max.timeout.ms`")
+        }
+        Code::InvalidSessionTimeout => (
+            ErrorKind::Config,
+            "; keep `session_timeout` within the broker's `group.min.session.timeout.ms` and its maximum",
+        ),
+        Code::InconsistentGroupProtocol => (ErrorKind::Config, "; use the `group_protocol` of the other members"),
+        Code::UnsupportedFeature | Code::UnsupportedVersion | Code::InvalidGroupId => (ErrorKind::Config, ""),
+        _ => (ErrorKind::Unavailable, ""),
+    }
+}
+
+pub(super) fn from_code(code: Code, context: &str, detail: impl std::fmt::Display) -> Error {
+    let (kind, advice) = classify(code);
+    Error::new(kind, format!("{context}: {detail}{advice}"))
+}
+
+pub(super) fn translate(context: &str, error: KafkaError) -> Error {
+    match error {
+        // The error's own text quotes the value, which may be a secret.
+        KafkaError::ClientConfig(_, reason, name, value) => {
+            let reason = reason.replace(&format!("\"{value}\""), "(hidden)");
+            Error::config(format!("the property {name:?} is not usable: {reason}"))
+        }
+        KafkaError::ClientCreation(reason) => {
+            Error::config(format!("the client's properties are not usable: {reason}"))
+        }
+        KafkaError::Nul(_) => Error::config("a name or a property contains a NUL character: remove it"),
+        error => match error.rdkafka_error_code() {
+            Some(code) => from_code(code, context, code),
+            None => from_code(Code::Unknown, context, error),
+        },
+    }
+}

@@ -1,0 +1,73 @@
+//! Asking the cluster about topics. Everything here blocks.
+
+use std::ptr;
+use std::time::Duration;
+
+use rdkafka::client::Client;
+use rdkafka::types::{RDKafkaErrorCode, RDKafkaRespErr};
+use rdkafka::{ClientContext, bindings as rd};
+
+use super::native::{self, Owned, c_string, millis};
+use super::{Producer, errors};
+use crate::{Error, ErrorKind};
+
+/// How many partitions a topic has: at least one.
+pub(super) fn partitions<C: ClientContext>(client: &Client<C>, topic: &str, timeout: Duration) -> Result<i32, Error> {
+    let context = format!("cannot use the topic {topic:?}");
+    let metadata = client.fetch_metadata(Some(topic), timeout).map_err(|error| errors::translate(&context, error))?;
+    let found = metadata.topics().first();
+    match found.map(|found| (found.error().map(RDKafkaErrorCode::from), found.partitions().len())) {
+        Some((Some(RDKafkaErrorCode::UnknownTopicOrPartition), _)) => Err(Error::new(
+            ErrorKind::MissingTopic,
+            format!("the topic {topic:?} does not exist: create it, or correct its name"),
+        )),
+        Some((Some(code), _)) => Err(errors::from_code(code, &context, code)),
+        Some((None, count)) if count > 0 => Ok(count as i32),
+        _ => Err(Error::new(ErrorKind::Unavailable, format!("{context}: it has no partitions yet"))),
+    }
+}
+
+impl Producer {
+    /// Also brings the producer's own view of the topic up to date.
+    pub(crate) fn partitions(&self, topic: &str, timeout: Duration) -> Result<i32, Error> {
+        partitions(&self.client, topic, timeout)
+    }
+
+    /// Whether a broker answered. The crate's own call would list every topic of the cluster.
+    pub(super) fn fetch_brokers(&self, timeout: Duration) -> bool {
+        let mut metadata = ptr::null();
+        // SAFETY: the client is live, and the metadata is ours to destroy if the call succeeds.
+        unsafe {
+            let error = rd::rd_kafka_metadata(self.ptr(), 0, ptr::null_mut(), &mut metadata, millis(timeout));
+            let answered = error == RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
+            if answered {
+                rd::rd_kafka_metadata_destroy(metadata);
+            }
+            answered
+        }
+    }
+
+    /// The topic's `max.message.bytes`, if this client may read it. The crate offers this only on a separate client.
+    pub(crate) fn max_batch_bytes(&self, topic: &str, timeout: Duration) -> Option<usize> {
+        let topic = c_string(topic).ok()?;
+        let kind = rd::rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_TOPIC;
+        // SAFETY: the client is live; each object made here is destroyed once; and the arrays, of the lengths that
+        // librdkafka gives, belong to the event, which outlives their use.
+        unsafe {
+            let queue = Owned::new(rd::rd_kafka_queue_new(self.ptr()), rd::rd_kafka_queue_destroy)?;
+            let resource = rd::rd_kafka_ConfigResource_new(kind, topic.as_ptr());
+            let resource = Owned::new(resource, rd::rd_kafka_ConfigResource_destroy)?;
+            rd::rd_kafka_DescribeConfigs(self.ptr(), &mut resource.ptr(), 1, ptr::null(), queue.ptr());
+            let event = Owned::new(rd::rd_kafka_queue_poll(queue.ptr(), millis(timeout)), rd::rd_kafka_event_destroy)?;
+            let result = rd::rd_kafka_event_DescribeConfigs_result(event.ptr());
+            let mut count = 0;
+            let resources =
+                (!result.is_null()).then(|| rd::rd_kafka_DescribeConfigs_result_resources(result, &mut count))?;
+            let entries = (count > 0).then(|| rd::rd_kafka_ConfigResource_configs(*resources, &mut count))?;
+            (0..count)
+                .map(|index| *entries.add(index))
+                .find(|&entry| native::text(rd::rd_kafka_ConfigEntry_name(entry)) == "max.message.bytes")
+                .and_then(|entry| native::text(rd::rd_kafka_ConfigEntry_value(entry)).parse().ok())
+        }
+    }
+}

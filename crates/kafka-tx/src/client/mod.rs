@@ -1,0 +1,24 @@
+//! The seam to the Kafka client, and the only place that names its types.
+//!
+//! It is shaped in batches: fetch many, send many, commit. Calls that block say so, and never run on a Tokio worker.
+
+#![allow(unsafe_code, reason = "librdkafka's batch calls and request hooks have no safe wrapper")]
+
+mod admin;
+mod configure;
+mod consumer;
+mod errors;
+mod feed;
+mod metadata;
+mod native;
+mod observer;
+mod produce;
+mod producer;
+
+pub(crate) use admin::Admin;
+pub(crate) use configure::{BATCH_BYTES, ConsumerSettings};
+pub(crate) use consumer::{Consumer, GroupEvent, Start};
+pub(crate) use feed::{Feed, Fetched};
+pub(crate) use observer::{Fate, Report, Tag, Undelivered};
+pub(crate) use produce::{Topic, partition_for_key};
+pub(crate) use producer::{CommitFailure, Producer};

@@ -1,0 +1,210 @@
+//! What a producer's callbacks see: acknowledgements, errors, logs, and each EndTxn that leaves.
+
+use std::ffi::{c_char, c_int, c_void};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+
+use parking_lot::Mutex;
+use rdkafka::config::NativeClientConfig;
+use rdkafka::types::{RDKafkaErrorCode, RDKafkaRespErr};
+use rdkafka::{ClientContext, bindings as rd};
+
+use super::{errors, native};
+use crate::{Delivery, Error, ErrorKind};
+
+const END_TXN: i16 = 26;
+const OK: RDKafkaRespErr = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
+
+/// Tells a record's report from the others, and says whether success is to be reported too.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Tag(usize);
+
+impl Tag {
+    #[inline]
+    pub(crate) fn new(number: usize, report_success: bool) -> Self {
+        Self(number << 1 | usize::from(report_success))
+    }
+
+    #[inline]
+    pub(super) fn into_opaque(self) -> *mut c_void {
+        std::ptr::without_provenance_mut(self.0)
+    }
+}
+
+/// What became of one record.
+#[derive(Debug)]
+pub(crate) struct Report {
+    pub(crate) number: usize,
+    pub(crate) fate: Fate,
+}
+
+#[derive(Debug)]
+pub(crate) enum Fate {
+    Delivered(Delivery),
+    Failed(Undelivered),
+    /// Given up because of another failure in its batch, its transaction or its producer.
+    Dropped,
+}
+
+/// Equal for the records of one batch that failed together.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Undelivered {
+    pub(crate) topic: String,
+    partition: i32,
+    code: RDKafkaErrorCode,
+}
+
+impl Undelivered {
+    pub(crate) fn kind(&self) -> ErrorKind {
+        errors::classify(self.code).0
+    }
+
+    pub(crate) fn error(&self) -> Error {
+        errors::from_code(self.code, &format!("a record for {:?} was not stored", self.topic), self.code)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Observer {
+    /// Only the thread that owns the producer sends and polls, so only it touches these two.
+    unreported: AtomicUsize,
+    reports: Mutex<Vec<Report>>,
+    end_requests: AtomicU64,
+    last_trouble: Mutex<Option<(RDKafkaErrorCode, String)>>,
+}
+
+/// The client's context, which librdkafka hands to every callback.
+pub(super) struct Context(pub(super) Arc<Observer>);
+
+impl ClientContext for Context {}
+
+impl Observer {
+    /// # Safety
+    /// `config` must go to a client whose context is a [`Context`] of this observer.
+    pub(super) unsafe fn install(self: &Arc<Self>, config: &NativeClientConfig) {
+        let observer = Arc::as_ptr(self).cast_mut().cast();
+        // SAFETY: the configuration is live, and the client keeps the observer alive for as long as it calls back.
+        unsafe {
+            rd::rd_kafka_conf_set_dr_msg_cb(config.ptr(), Some(on_delivery));
+            rd::rd_kafka_conf_set_error_cb(config.ptr(), Some(on_error));
+            rd::rd_kafka_conf_set_log_cb(config.ptr(), Some(on_log));
+            rd::rd_kafka_conf_interceptor_add_on_new(config.ptr(), c"kafka-tx".as_ptr(), Some(on_new), observer);
+        }
+    }
+
+    pub(super) fn expect_reports(&self, count: usize) {
+        self.unreported.fetch_add(count, Ordering::Relaxed);
+    }
+
+    /// # Safety
+    /// The message's topic handle is live.
+    #[inline]
+    pub(super) unsafe fn report(&self, message: &rd::rd_kafka_message_t) {
+        use RDKafkaErrorCode::*;
+        self.unreported.store(self.unreported() - 1, Ordering::Relaxed);
+        let (tag, partition) = (message._private.addr(), message.partition);
+        if message.err == OK && tag & 1 == 0 {
+            return;
+        }
+        let fate = match message.err.into() {
+            NoError => Fate::Delivered(Delivery { partition, offset: message.offset }),
+            PurgeQueue | PurgeInflight | State | Fatal | InvalidDifferentRecord => Fate::Dropped,
+            code => {
+                // SAFETY: by this function's contract.
+                let topic = unsafe { native::text(rd::rd_kafka_topic_name(message.rkt)) }.into_owned();
+                Fate::Failed(Undelivered { topic, partition, code })
+            }
+        };
+        self.reports.lock().push(Report { number: tag >> 1, fate });
+    }
+
+    #[inline]
+    pub(super) fn unreported(&self) -> usize {
+        self.unreported.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn take_reports(&self) -> Vec<Report> {
+        std::mem::take(&mut self.reports.lock())
+    }
+
+    /// How many EndTxn requests have been written to a socket, retries included.
+    pub(super) fn end_requests(&self) -> u64 {
+        self.end_requests.load(Ordering::SeqCst)
+    }
+
+    /// The latest reason for which the cluster could not be used.
+    pub(super) fn take_trouble(&self) -> Option<(RDKafkaErrorCode, String)> {
+        self.last_trouble.lock().take()
+    }
+}
+
+/// Passes one of librdkafka's log lines on. What matters in them reaches the user as an error, with advice.
+pub(super) fn log(level: c_int, facility: &str, line: &str) {
+    match level {
+        ..=4 => tracing::info!(target: "kafka_tx::client", facility, line),
+        5 | 6 => tracing::debug!(target: "kafka_tx::client", facility, line),
+        _ => tracing::trace!(target: "kafka_tx::client", facility, line),
+    }
+}
+
+/// # Safety
+/// `opaque` is the pointer that librdkafka passes to a producer's callback.
+unsafe fn observer<'a>(opaque: *mut c_void) -> &'a Observer {
+    // SAFETY: `Client::new` made the opaque pointer its context, which outlives the native client.
+    unsafe { &(*opaque.cast::<Context>()).0 }
+}
+
+unsafe extern "C" fn on_delivery(_: *mut rd::rd_kafka_t, message: *const rd::rd_kafka_message_t, opaque: *mut c_void) {
+    // SAFETY: both pointers are live during the callback.
+    unsafe { observer(opaque).report(&*message) }
+}
+
+unsafe extern "C" fn on_error(_: *mut rd::rd_kafka_t, code: c_int, reason: *const c_char, opaque: *mut c_void) {
+    // SAFETY: both pointers are live during the callback.
+    let (observer, reason) = unsafe { (observer(opaque), native::text(reason)) };
+    let code = RDKafkaRespErr::try_from(code).map_or(RDKafkaErrorCode::Unknown, Into::into);
+    // This one only counts brokers; the error before it says why they are down.
+    if code != RDKafkaErrorCode::AllBrokersDown {
+        *observer.last_trouble.lock() = Some((code, reason.into_owned()));
+    }
+}
+
+unsafe extern "C" fn on_log(client: *const rd::rd_kafka_t, level: c_int, facility: *const c_char, line: *const c_char) {
+    // SAFETY: the pointers are live during the callback.
+    let (observer, facility, line) =
+        unsafe { (observer(rd::rd_kafka_opaque(client)), native::text(facility), native::text(line)) };
+    if let Some(start) = line.find("Failed to find transaction coordinator") {
+        *observer.last_trouble.lock() = Some((RDKafkaErrorCode::CoordinatorNotAvailable, line[start..].to_owned()));
+    }
+    log(level, &facility, &line);
+}
+
+unsafe extern "C" fn on_new(
+    client: *mut rd::rd_kafka_t,
+    _: *const rd::rd_kafka_conf_t,
+    observer: *mut c_void,
+    _: *mut c_char,
+    _: usize,
+) -> RDKafkaRespErr {
+    // SAFETY: this is the one moment at which librdkafka lets interceptors be added.
+    unsafe { rd::rd_kafka_interceptor_add_on_request_sent(client, c"kafka-tx".as_ptr(), Some(on_request), observer) }
+}
+
+/// librdkafka retries EndTxn without saying so, and what an answer means depends on whether it did.
+unsafe extern "C" fn on_request(
+    _: *mut rd::rd_kafka_t,
+    _: c_int,
+    _: *const c_char,
+    _: i32,
+    api_key: i16,
+    _: i16,
+    _: i32,
+    _: usize,
+    observer: *mut c_void,
+) -> RDKafkaRespErr {
+    if api_key == END_TXN {
+        // SAFETY: `install` passed a pointer to an observer that outlives the client.
+        unsafe { &*observer.cast::<Observer>() }.end_requests.fetch_add(1, Ordering::SeqCst);
+    }
+    OK
+}

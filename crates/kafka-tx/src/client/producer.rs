@@ -1,0 +1,219 @@
+//! One librdkafka producer and its transaction calls. Everything here may block.
+
+use std::ptr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rdkafka::client::Client;
+use rdkafka::types::{RDKafkaErrorCode as Code, RDKafkaType};
+use rdkafka::{Offset, TopicPartitionList, bindings as rd};
+
+use super::native::{self, Owned, WatchedQueue, c_string, millis};
+use super::observer::{Context, Observer};
+use super::{Report, configure, errors};
+use crate::config::Settings;
+use crate::{ConsumerOffsets, Error, ErrorKind};
+
+const LOG_INFO: i32 = 6;
+
+pub(crate) struct Producer {
+    // Dropped before the client that it belongs to.
+    _events: Option<WatchedQueue>,
+    pub(super) client: Client<Context>,
+    pub(super) observer: Arc<Observer>,
+    /// How messages refer to this producer.
+    name: String,
+}
+
+/// A commit that did not succeed.
+pub(crate) struct CommitFailure {
+    pub(crate) error: Error,
+    /// The call gave up waiting, and the client may send the commit yet.
+    pub(crate) unfinished: bool,
+}
+
+/// The failure of a transaction call.
+struct Fault {
+    code: Code,
+    detail: String,
+    resumable: bool,
+}
+
+/// # Safety
+/// `error` is what a librdkafka call has just returned.
+unsafe fn check(error: *mut rd::rd_kafka_error_t) -> Result<(), Fault> {
+    // SAFETY: the caller of a transaction call owns its error, which is read before it is destroyed.
+    unsafe {
+        let Some(error) = Owned::new(error, rd::rd_kafka_error_destroy) else { return Ok(()) };
+        Err(Fault {
+            code: rd::rd_kafka_error_code(error.ptr()).into(),
+            detail: native::text(rd::rd_kafka_error_string(error.ptr())).into_owned(),
+            resumable: rd::rd_kafka_error_is_retriable(error.ptr()) != 0,
+        })
+    }
+}
+
+impl Producer {
+    /// `wake` is called from another thread when [`poll`](Self::poll) has something to do.
+    pub(crate) fn new(
+        settings: &Settings,
+        client_id: &str,
+        transactional_id: Option<&str>,
+        wake: impl Fn() + Send + Sync + 'static,
+    ) -> Result<Self, Error> {
+        let unusable = |error| errors::translate("cannot create a producer", error);
+        let config = configure::producer(settings, client_id, transactional_id);
+        let native_config = config.create_native_config().map_err(unusable)?;
+        let observer = Arc::new(Observer::default());
+        // SAFETY: the client below is given this observer as its context.
+        unsafe { observer.install(&native_config) };
+        let context = Context(Arc::clone(&observer));
+        let client = Client::new(&config, native_config, RDKafkaType::RD_KAFKA_PRODUCER, context).map_err(unusable)?;
+        // SAFETY: the handle is ours, and the order of the fields drops it before the client.
+        let events =
+            unsafe { Owned::new(rd::rd_kafka_queue_get_main(client.native_ptr()), rd::rd_kafka_queue_destroy) };
+        let name = format!("producer {:?}", transactional_id.unwrap_or(client_id));
+        Ok(Self { _events: events.map(|queue| WatchedQueue::new(queue, wake)), client, observer, name })
+    }
+
+    pub(super) fn ptr(&self) -> *mut rd::rd_kafka_t {
+        self.client.native_ptr()
+    }
+
+    fn error(&self, action: &str, fault: Fault) -> Error {
+        self.fatal_error().unwrap_or_else(|| {
+            errors::from_code(fault.code, &format!("{} could not {action}", self.name), fault.detail)
+        })
+    }
+
+    /// Why this producer can never be used again, if that is so.
+    pub(crate) fn fatal_error(&self) -> Option<Error> {
+        let (code, detail) = self.client.fatal_error()?;
+        Some(errors::from_code(code, &format!("{} failed", self.name), detail))
+    }
+
+    /// Waits until a broker answers. Initialising before that costs librdkafka a half-second timer.
+    pub(crate) fn connect(&self, bootstrap: &str, deadline: Instant) -> Result<(), Error> {
+        let mut trouble = None;
+        loop {
+            let slice = deadline.saturating_duration_since(Instant::now()).min(Duration::from_secs(2));
+            if self.fetch_brokers(slice) {
+                return Ok(());
+            }
+            self.poll(Duration::ZERO);
+            trouble = self.observer.take_trouble().or(trouble);
+            let context = format!("cannot connect to Kafka at {bootstrap:?}");
+            match trouble {
+                Some((code @ Code::Authentication, reason)) => return Err(errors::from_code(code, &context, reason)),
+                _ if Instant::now() < deadline => {}
+                _ => {
+                    let reason = trouble.map_or("no broker answered".into(), |(_, reason)| reason);
+                    let advice = "check the address and the security settings, and that the broker is running";
+                    return Err(Error::new(ErrorKind::Unavailable, format!("{context}: {reason}; {advice}")));
+                }
+            }
+        }
+    }
+
+    /// Takes a new epoch, which fences any earlier producer with this id and ends its open transaction.
+    pub(crate) fn init(&self, deadline: Instant) -> Result<(), Error> {
+        let timeout = millis(deadline.saturating_duration_since(Instant::now()));
+        // SAFETY: the client is live.
+        let result = unsafe { check(rd::rd_kafka_init_transactions(self.ptr(), timeout)) };
+        // SAFETY: the client is live.
+        unsafe { rd::rd_kafka_set_log_level(self.ptr(), LOG_INFO) };
+        self.poll(Duration::ZERO);
+        result.map_err(|mut fault| {
+            match self.observer.take_trouble() {
+                Some((Code::CoordinatorNotAvailable, reason)) if fault.resumable => {
+                    fault.detail = format!(
+                        "{reason}; with fewer than three brokers, lower their \
+                         `transaction.state.log.replication.factor` and `transaction.state.log.min.isr` to match"
+                    );
+                }
+                Some((_, reason)) if fault.resumable => fault.detail = reason,
+                _ => {}
+            }
+            self.error("initialise", fault)
+        })
+    }
+
+    pub(crate) fn begin(&self) -> Result<(), Error> {
+        // SAFETY: the client is live.
+        unsafe { check(rd::rd_kafka_begin_transaction(self.ptr())) }.map_err(|fault| self.error("begin", fault))
+    }
+
+    /// Why the client has given up on the open transaction.
+    pub(crate) fn transaction_error(&self) -> Error {
+        // No call returns that error for the asking, but every call that is out of place does.
+        // SAFETY: the client is live.
+        let fault = unsafe { check(rd::rd_kafka_begin_transaction(self.ptr())) }.err();
+        let fault = fault.unwrap_or(Fault { code: Code::Unknown, detail: "it was dropped".into(), resumable: false });
+        self.error("send a record", fault)
+    }
+
+    pub(crate) fn send_offsets(&self, offsets: &ConsumerOffsets, timeout: Duration) -> Result<(), Error> {
+        let mut list = TopicPartitionList::with_capacity(offsets.offsets.len());
+        for (name, next) in &offsets.offsets {
+            list.add_partition(name.topic(), name.partition())
+                .set_offset(Offset::Offset(*next))
+                .map_err(|error| errors::translate("an offset is not usable", error))?;
+        }
+        let member = offsets.member.as_ref();
+        let group = c_string(&offsets.group)?;
+        let member_id = c_string(member.map_or("", |member| &member.id))?;
+        let instance_id = member.and_then(|member| member.instance_id.as_deref()).map(c_string).transpose()?;
+        // SAFETY: the client is live, and both calls copy what they are given.
+        let result = unsafe {
+            let metadata = rd::rd_kafka_consumer_group_metadata_new_with_genid(
+                group.as_ptr(),
+                member.map_or(-1, |member| member.generation),
+                member_id.as_ptr(),
+                instance_id.as_ref().map_or(ptr::null(), |id| id.as_ptr()),
+            );
+            let _owned = Owned::new(metadata, rd::rd_kafka_consumer_group_metadata_destroy);
+            check(rd::rd_kafka_send_offsets_to_transaction(self.ptr(), list.ptr(), metadata, millis(timeout)))
+        };
+        result.map_err(|fault| self.error(&format!("add the offsets of group {:?}", offsets.group), fault))
+    }
+
+    pub(crate) fn commit(&self, timeout: Duration) -> Result<(), CommitFailure> {
+        // SAFETY: the client is live.
+        unsafe { check(rd::rd_kafka_commit_transaction(self.ptr(), millis(timeout))) }
+            .map_err(|fault| CommitFailure { unfinished: fault.resumable, error: self.error("commit", fault) })
+    }
+
+    pub(crate) fn abort(&self, timeout: Duration) -> Result<(), Error> {
+        // SAFETY: the client is live.
+        unsafe { check(rd::rd_kafka_abort_transaction(self.ptr(), millis(timeout))) }
+            .map_err(|fault| self.error("abort", fault))
+    }
+
+    /// How many requests to end a transaction have left so far.
+    pub(crate) fn end_requests(&self) -> u64 {
+        self.observer.end_requests()
+    }
+
+    /// Serves callbacks, waiting up to `timeout` for the first.
+    pub(crate) fn poll(&self, timeout: Duration) {
+        // SAFETY: the client is live.
+        unsafe { rd::rd_kafka_poll(self.ptr(), millis(timeout)) };
+    }
+
+    /// How many records have been neither acknowledged nor failed.
+    pub(crate) fn unreported(&self) -> usize {
+        self.observer.unreported()
+    }
+
+    pub(crate) fn take_reports(&self) -> Vec<Report> {
+        self.observer.take_reports()
+    }
+}
+
+impl Drop for Producer {
+    fn drop(&mut self) {
+        // SAFETY: the client is live.
+        unsafe { rd::rd_kafka_purge(self.ptr(), rd::RD_KAFKA_PURGE_F_QUEUE | rd::RD_KAFKA_PURGE_F_INFLIGHT) };
+        self.poll(Duration::ZERO);
+    }
+}

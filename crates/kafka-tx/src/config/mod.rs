@@ -1,0 +1,43 @@
+//! Settings, and their checks.
+
+mod properties;
+mod settings;
+
+pub(crate) use properties::Properties;
+pub(crate) use settings::{LONGEST, PoolSize, Settings, check_duration, check_name};
+
+/// How a unit of work, one handler call or one scope, reaches Kafka.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CommitMode {
+    /// In a Kafka transaction of its own. Sends stream out at once, and their receipts can be awaited.
+    Alone,
+    /// In a Kafka transaction shared with other units. Sends wait in memory until the unit has succeeded, so each
+    /// unit is still all or nothing.
+    Grouped,
+}
+
+/// How a consumer group shares out its partitions. Every member of a group needs a compatible protocol.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum GroupProtocol {
+    /// The classic protocol with the range assignor, as Java and Spring use by default. A rebalance stops every
+    /// partition for a moment.
+    #[default]
+    Eager,
+    /// The classic protocol with the cooperative sticky assignor. Only the partitions that move stop.
+    Cooperative,
+    /// The protocol of KIP-848, where the broker assigns. It needs Kafka 4.0 or later.
+    Consumer,
+}
+
+/// Where to start in a partition for which the group has no usable offset.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OffsetReset {
+    /// At the oldest record.
+    #[default]
+    Earliest,
+    /// At the end. That position is stored before anything is handled, so a failure cannot move it.
+    Latest,
+}

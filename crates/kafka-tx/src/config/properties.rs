@@ -1,0 +1,59 @@
+//! Raw client properties.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use crate::Error;
+
+/// Properties that the library sets itself, and why they cannot be given.
+const RESERVED: &[(&[&str], &str)] = &[
+    (&["bootstrap.servers", "metadata.broker.list"], "pass the brokers to `Kafka::builder`"),
+    (&["client.id"], "use `client_id`"),
+    (&["transactional.id"], "use `transaction_id_prefix`"),
+    (&["transaction.timeout.ms"], "use `transaction_timeout`"),
+    (&["group.id"], "pass the group to `Kafka::listener`"),
+    (&["group.protocol"], "use the listener's `group_protocol`"),
+    (&["auto.offset.reset"], "use the listener's `offset_reset`"),
+    (&["group.instance.id"], "use the listener's `static_member`"),
+    (&["session.timeout.ms"], "use the listener's `session_timeout`"),
+    (&["partitioner"], "keys are placed as Java places them; to choose, use `OutgoingRecord::partition`"),
+    (
+        &["enable.auto.commit", "auto.commit.enable", "enable.auto.offset.store"],
+        "offsets are committed in the transaction, and committing them any other way loses records",
+    ),
+    (&["isolation.level"], "listeners read committed records only, or they would act on aborted ones"),
+    (&["enable.idempotence", "acks", "request.required.acks"], "transactions need idempotence and `acks=all`"),
+    (&["enable.partition.eof", "delivery.report.only.error"], "the library depends on its own value"),
+];
+
+/// librdkafka properties, by name.
+#[derive(Clone, Default)]
+pub(crate) struct Properties(BTreeMap<String, String>);
+
+impl Properties {
+    pub(crate) fn set(&mut self, name: impl Into<String>, value: impl Into<String>) {
+        self.0.insert(name.into(), value.into());
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        for name in self.0.keys() {
+            // librdkafka accepts its per-topic properties under this prefix too.
+            let bare = name.strip_prefix("topic.").unwrap_or(name);
+            if let Some((_, reason)) = RESERVED.iter().find(|(names, _)| names.contains(&bare)) {
+                return Err(Error::config(format!("the property `{name}` cannot be set: {reason}")));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Names only: any value may be a secret.
+impl fmt::Debug for Properties {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.0.keys()).finish()
+    }
+}

@@ -1,0 +1,134 @@
+//! What a `Kafka` was built with.
+
+use std::time::Duration;
+
+use super::Properties;
+use crate::Error;
+
+/// Kafka's time-outs are 32-bit milliseconds, and no wait here needs to be longer.
+pub(crate) const LONGEST: Duration = Duration::from_millis(i32::MAX as u64);
+
+#[derive(Debug, Clone)]
+pub(crate) struct Settings {
+    pub(crate) bootstrap: String,
+    pub(crate) client_id: Option<String>,
+    /// `None` only if `without_transactions` is set.
+    pub(crate) prefix: Option<String>,
+    pub(crate) without_transactions: bool,
+    pub(crate) pool_size: PoolSize,
+    pub(crate) producer_wait: Option<Duration>,
+    pub(crate) max_age: Option<Duration>,
+    pub(crate) transaction_timeout: Duration,
+    pub(crate) connect_timeout: Duration,
+    pub(crate) operation_timeout: Duration,
+    pub(crate) max_unsent_bytes: usize,
+    pub(crate) properties: Properties,
+    pub(crate) producer_properties: Properties,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum PoolSize {
+    Default,
+    Exactly(usize),
+    Unbounded,
+}
+
+impl PoolSize {
+    pub(crate) const DEFAULT: usize = 8;
+    const MAX: usize = 10_000;
+
+    pub(crate) fn limit(self) -> Option<usize> {
+        match self {
+            Self::Default => Some(Self::DEFAULT),
+            Self::Exactly(size) => Some(size),
+            Self::Unbounded => None,
+        }
+    }
+}
+
+impl Settings {
+    /// The most that `max_unsent_bytes` can be, which keeps offsets into staged bytes within 32 bits.
+    pub(crate) const MOST_UNSENT_BYTES: usize = 512 << 20;
+
+    pub(crate) fn new(bootstrap: String) -> Self {
+        Self {
+            bootstrap,
+            client_id: None,
+            prefix: None,
+            without_transactions: false,
+            pool_size: PoolSize::Default,
+            producer_wait: None,
+            max_age: None,
+            transaction_timeout: Duration::from_secs(60),
+            connect_timeout: Duration::from_secs(10),
+            operation_timeout: Duration::from_secs(30),
+            max_unsent_bytes: 16 << 20,
+            properties: Properties::default(),
+            producer_properties: Properties::default(),
+        }
+    }
+
+    /// How long a scope waits for a producer: as in Spring, not at all once `max_cache` has been chosen.
+    pub(crate) fn producer_wait(&self) -> Duration {
+        let default = if self.pool_size == PoolSize::Default { Duration::from_secs(10) } else { Duration::ZERO };
+        self.producer_wait.unwrap_or(default)
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        if self.bootstrap.trim().is_empty() {
+            return Err(Error::config("no brokers were given: pass `host:port`, or several with commas between"));
+        }
+        match (&self.prefix, self.without_transactions) {
+            (Some(prefix), false) => check_name("transaction_id_prefix", prefix)?,
+            (None, true) => {}
+            (Some(_), true) => {
+                return Err(Error::config("`transaction_id_prefix` and `without_transactions` clash: set only one"));
+            }
+            (None, false) => {
+                return Err(Error::config(
+                    "`transaction_id_prefix` is not set: give one that belongs to this instance alone and stays the \
+                     same when it restarts, such as \"billing-<pod name>-\"",
+                ));
+            }
+        }
+        if let Some(client_id) = &self.client_id {
+            check_name("client_id", client_id)?;
+        }
+        if self.pool_size.limit().is_some_and(|size| !(1..=PoolSize::MAX).contains(&size)) {
+            let most = PoolSize::MAX;
+            return Err(Error::config(format!("`max_cache` must be 1 to {most}; for no limit use `unbounded_cache`")));
+        }
+        if !(1..=Self::MOST_UNSENT_BYTES).contains(&self.max_unsent_bytes) {
+            return Err(Error::config("`max_unsent_bytes` must be from 1 byte to 512 MiB"));
+        }
+        let instant = Duration::from_millis(1);
+        self.max_age.map_or(Ok(()), |age| check_duration("max_age", age, instant))?;
+        check_duration("producer_wait", self.producer_wait(), Duration::ZERO)?;
+        check_duration("transaction_timeout", self.transaction_timeout, Duration::from_secs(1))?;
+        check_duration("connect_timeout", self.connect_timeout, instant)?;
+        check_duration("operation_timeout", self.operation_timeout, Duration::from_millis(100))?;
+        self.properties.check()?;
+        self.producer_properties.check()
+    }
+}
+
+/// Checks text that becomes part of an id on the broker.
+pub(crate) fn check_name(setting: &str, name: &str) -> Result<(), Error> {
+    let fault = if name.trim().is_empty() {
+        "is empty: give it a name"
+    } else if name.len() > 1_000 {
+        "is longer than 1,000 bytes: shorten it"
+    } else if name.contains(char::is_control) {
+        "contains a line break or another control character: remove it"
+    } else {
+        return Ok(());
+    };
+    Err(Error::config(format!("`{setting}` {fault}")))
+}
+
+pub(crate) fn check_duration(setting: &str, value: Duration, least: Duration) -> Result<(), Error> {
+    if (least..=LONGEST).contains(&value) {
+        return Ok(());
+    }
+    Err(Error::config(format!("`{setting}` is {value:?}: it must be at least {least:?} and at most 24 days")))
+}

@@ -1,0 +1,193 @@
+//! The entry point, and its builder.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::config::{PoolSize, Settings};
+use crate::listener::Subscription;
+use crate::listener::link::{Brokers, Cluster};
+use crate::producer::{Context, OnEvent};
+use crate::{
+    Error, ListenerBuilder, NumberedSuffixes, ProducerEvent, ProducerPool, SuffixStrategy, Template, TransactionManager,
+};
+
+/// A connection to one cluster, with the producers that its listeners and templates share. Cloning is cheap.
+#[derive(Debug, Clone)]
+pub struct Kafka {
+    pub(crate) producers: ProducerPool,
+    pub(crate) cluster: Arc<dyn Cluster>,
+}
+
+impl Kafka {
+    /// Starts to describe a connection to these brokers: `host:port`, or several with commas between.
+    pub fn builder(bootstrap_servers: impl Into<String>) -> KafkaBuilder {
+        let settings = Settings::new(bootstrap_servers.into());
+        KafkaBuilder { settings, suffixes: Arc::new(NumberedSuffixes), observers: Vec::new() }
+    }
+
+    /// Starts to describe a listener that reads `topics` as a member of the consumer group `group`.
+    pub fn listener(&self, group: impl Into<String>, topics: impl IntoIterator<Item: Into<String>>) -> ListenerBuilder {
+        let topics = Subscription::Topics(topics.into_iter().map(Into::into).collect());
+        ListenerBuilder::new(self.clone(), group.into(), topics)
+    }
+
+    /// Like [`listener`](Self::listener), for every topic whose whole name matches a regular expression.
+    ///
+    /// Keep to POSIX syntax: `[0-9]`, not `\d`. It must not match its own dead-letter topics. New topics, like new
+    /// partitions, are noticed within 30 s.
+    pub fn pattern_listener(&self, group: impl Into<String>, pattern: impl Into<String>) -> ListenerBuilder {
+        ListenerBuilder::new(self.clone(), group.into(), Subscription::Pattern(pattern.into()))
+    }
+
+    /// A template on this connection's producers.
+    pub fn template(&self) -> Template {
+        Template::new(self.producers.clone())
+    }
+
+    /// A transaction manager on this connection's producers.
+    ///
+    /// # Errors
+    ///
+    /// [`Config`](crate::ErrorKind::Config) if it was built [without transactions](KafkaBuilder::without_transactions).
+    pub fn transaction_manager(&self) -> Result<TransactionManager, Error> {
+        TransactionManager::new(self.producers.clone())
+    }
+
+    /// This connection's producer factory.
+    pub fn producers(&self) -> &ProducerPool {
+        &self.producers
+    }
+}
+
+/// The settings of a [`Kafka`]. They are checked by [`connect`](Self::connect).
+#[derive(Clone)]
+#[must_use = "a builder does nothing until `connect` is awaited"]
+pub struct KafkaBuilder {
+    settings: Settings,
+    suffixes: Arc<dyn SuffixStrategy>,
+    observers: Vec<OnEvent>,
+}
+
+impl KafkaBuilder {
+    /// Turns transactions on. Transactional ids are this prefix followed by 0, 1, 2 and so on.
+    ///
+    /// It must be **this instance's alone**, or instances fence each other, and **stay the same when it restarts**, or
+    /// readers wait for a crashed run's transactions to time out. End it with a separator, not a digit.
+    pub fn transaction_id_prefix(mut self, prefix: impl Into<String>) -> Self {
+        self.settings.prefix = Some(prefix.into());
+        self
+    }
+
+    /// Connects with no prefix. Templates then send without transactions; managers and listeners are refused.
+    pub fn without_transactions(mut self) -> Self {
+        self.settings.without_transactions = true;
+        self
+    }
+
+    /// Names the clients on the broker. Producers are `<client_id>-1`, `<client_id>-2` and so on.
+    pub fn client_id(mut self, client_id: impl Into<String>) -> Self {
+        self.settings.client_id = Some(client_id.into());
+        self
+    }
+
+    /// The most producers, and so the most open transactions, under each prefix. The default is 8.
+    ///
+    /// Once this is set, a scope that finds them all in use fails at once, unless
+    /// [`producer_wait`](Self::producer_wait) is set too.
+    pub fn max_cache(mut self, producers: usize) -> Self {
+        self.settings.pool_size = PoolSize::Exactly(producers);
+        self
+    }
+
+    /// Makes as many producers as are asked for. After a crash, only the first 8 ids are cleared at once.
+    pub fn unbounded_cache(mut self) -> Self {
+        self.settings.pool_size = PoolSize::Unbounded;
+        self
+    }
+
+    /// How long a scope waits its turn for a producer. The default is 10 s, or none once `max_cache` is set.
+    pub fn producer_wait(mut self, wait: Duration) -> Self {
+        self.settings.producer_wait = Some(wait);
+        self
+    }
+
+    /// Replaces a producer of this age before it is used again. Off by default.
+    ///
+    /// Set it below the broker's `transactional.id.expiration.ms` if that is under ten minutes. Otherwise there is no
+    /// need, since a producer that idles for five is closed anyway.
+    pub fn max_age(mut self, age: Duration) -> Self {
+        self.settings.max_age = Some(age);
+        self
+    }
+
+    /// How transactional ids are named. The default is [`NumberedSuffixes`].
+    pub fn suffix_strategy(mut self, strategy: impl SuffixStrategy) -> Self {
+        self.suffixes = Arc::new(strategy);
+        self
+    }
+
+    /// Calls `observer` whenever a producer is made or closed. It runs on that producer's thread, so keep it short.
+    pub fn on_producer_event(mut self, observer: impl Fn(ProducerEvent<'_>) + Send + Sync + 'static) -> Self {
+        self.observers.push(Arc::new(observer));
+        self
+    }
+
+    /// How long a transaction may stay open before it is aborted. The default is 60 s.
+    pub fn transaction_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.transaction_timeout = timeout;
+        self
+    }
+
+    /// How long [`connect`](Self::connect) and a listener's start-up checks wait for the cluster. The default is 10 s.
+    pub fn connect_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.connect_timeout = timeout;
+        self
+    }
+
+    /// How long any later step, such as a commit, waits for Kafka. The default is 30 s.
+    pub fn operation_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.operation_timeout = timeout;
+        self
+    }
+
+    /// The most that one handler call or scope may hold unsent. The default is 16 MiB.
+    pub fn max_unsent_bytes(mut self, bytes: usize) -> Self {
+        self.settings.max_unsent_bytes = bytes;
+        self
+    }
+
+    /// Sets a librdkafka property, such as `security.protocol`, on every client.
+    ///
+    /// Properties that would break the guarantees are refused. Values never appear in errors or in `Debug`.
+    pub fn property(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.settings.properties.set(name, value);
+        self
+    }
+
+    /// Like [`property`](Self::property), for producers only: `compression.type`, say.
+    pub fn producer_property(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.settings.producer_properties.set(name, value);
+        self
+    }
+
+    /// Checks the settings and starts the first producer. Cancelling this leaves nothing behind.
+    ///
+    /// Transactions that an earlier run left open under the same prefix are ended in the background.
+    ///
+    /// # Errors
+    ///
+    /// [`Config`](crate::ErrorKind::Config), [`Unauthorized`](crate::ErrorKind::Unauthorized), or
+    /// [`Unavailable`](crate::ErrorKind::Unavailable) after the [`connect_timeout`](Self::connect_timeout).
+    pub async fn connect(self) -> Result<Kafka, Error> {
+        self.settings.check()?;
+        let producers = ProducerPool::connect(Context::new(self.settings, self.suffixes, self.observers)).await?;
+        Ok(Kafka { cluster: Arc::new(Brokers(producers.clone())), producers })
+    }
+}
+
+impl fmt::Debug for KafkaBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KafkaBuilder").field("settings", &self.settings).finish_non_exhaustive()
+    }
+}

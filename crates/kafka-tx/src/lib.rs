@@ -1,0 +1,76 @@
+//! Kafka transactions for Tokio: exactly-once listeners and producers, at the speed of a batch loop.
+//!
+//! ```no_run
+//! use kafka_tx::{Kafka, Key, Tx};
+//!
+//! async fn shout(Key(key): Key<String>, text: String, tx: Tx) -> anyhow::Result<()> {
+//!     tx.send("loud", key, text.to_uppercase())?;
+//!     Ok(())
+//! }
+//!
+//! #[tokio::main]
+//! async fn main() -> anyhow::Result<()> {
+//!     let kafka = Kafka::builder("localhost:9092").transaction_id_prefix("shouter-a-").connect().await?;
+//!     kafka.listener("shouter", ["quiet"]).run(shout).until(tokio::signal::ctrl_c()).await?;
+//!     Ok(())
+//! }
+//! ```
+//!
+//! | To | Start at |
+//! |---|---|
+//! | connect | [`Kafka`] |
+//! | consume, handle and send exactly once | [`ListenerBuilder`], [`Handler`], [`Tx`] |
+//! | choose what a failure leads to | [`Failure`], [`AfterRollback`], [`Recoverer`], [`RetryTopics`] |
+//! | send in transactions of your own | [`Template`], [`TransactionManager`], [`macro@transactional`] |
+//! | read and write your own types | [`Json`], [`Encode`], [`Decode`] |
+
+mod client;
+mod clock;
+mod codec;
+mod config;
+mod error;
+mod kafka;
+mod listener;
+mod producer;
+mod record;
+mod recovery;
+mod template;
+mod transaction;
+
+pub use bytes::Bytes;
+pub use codec::{Decode, Encode, Json, Null};
+pub use config::{CommitMode, GroupProtocol, OffsetReset};
+pub use error::{BoxError, Error, ErrorKind};
+pub use kafka::{Kafka, KafkaBuilder};
+/// ```
+/// use std::time::Duration;
+/// use kafka_tx::{Template, TransactionManager, transactional};
+///
+/// struct Bank {
+///     manager: TransactionManager,
+///     template: Template,
+/// }
+///
+/// impl Bank {
+///     #[transactional(manager = self.manager, timeout = Duration::from_secs(5))]
+///     async fn transfer(&self, from: &str, to: &str, amount: &str) -> anyhow::Result<()> {
+///         self.template.send("debits", from, amount).await?;
+///         self.template.send("credits", to, amount).await?;
+///         Ok(())
+///     }
+/// }
+/// ```
+///
+pub use kafka_tx_macros::transactional;
+pub use listener::{
+    Attempt, Batch, BatchHandler, Batching, Handler, Interceptor, Key, Listener, ListenerBuilder, ListenerEvent,
+    ListenerHandle, Order, Stall, StallKind, State, Status,
+};
+pub use producer::{NumberedSuffixes, ProducerEvent, ProducerFactory, ProducerPool, SuffixStrategy};
+pub use record::{ConsumerOffsets, Delivery, Header, OutgoingRecord, Receipt, Record, TopicPartition};
+pub use recovery::{
+    AfterRollback, Backoff, DeadLetters, FailedAttempt, Failure, Recoverer, Retries, RetryTopics, Severity, Skip, Stop,
+    Verdict,
+};
+pub use template::Template;
+pub use transaction::{Completion, Outcome, Propagation, Transaction, TransactionManager, Tx};

@@ -1,0 +1,227 @@
+//! How a listener is described.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::event::Filter;
+use super::runner;
+use super::settings::Settings;
+use super::{BatchHandler, Batching, Handler, Interceptor, Listener, ListenerEvent, Order, Subscription};
+use crate::{
+    AfterRollback, Backoff, CommitMode, Error, GroupProtocol, Kafka, OffsetReset, Record, Recoverer, RetryTopics,
+    Severity,
+};
+
+/// The settings of a listener, from [`Kafka::listener`]. They are checked when it starts.
+#[derive(Clone)]
+#[must_use = "give it a handler with `run`"]
+pub struct ListenerBuilder<S = ()> {
+    settings: Settings,
+    state: S,
+}
+
+impl ListenerBuilder {
+    pub(crate) fn new(kafka: Kafka, group: String, subscription: Subscription) -> Self {
+        Self { settings: Settings::new(kafka, group, subscription), state: () }
+    }
+
+    /// What handlers get as [`State`](crate::State). It is cloned for each call, so put anything large in an `Arc`.
+    pub fn state<S: Clone + Send + Sync + 'static>(self, state: S) -> ListenerBuilder<S> {
+        ListenerBuilder { settings: self.settings, state }
+    }
+}
+
+/// # Handlers
+impl<S: Clone + Send + Sync + 'static> ListenerBuilder<S> {
+    fn with(mut self, change: impl FnOnce(&mut Settings)) -> Self {
+        change(&mut self.settings);
+        self
+    }
+
+    /// Calls `handler` for each record.
+    pub fn run<Args: 'static>(self, handler: impl Handler<Args, S>) -> Listener {
+        if self.settings.batching.is_some() {
+            let message = "`batching` and `run` clash: use `run_batch` or `run_in_batches`, or leave `batching` out";
+            return Listener(Err(Error::config(message)));
+        }
+        Listener(self.settings.blueprints(runner::for_records(handler, self.state)))
+    }
+
+    /// Calls `handler` for each [`Batch`](crate::Batch). A partition's next batch starts when its last has committed.
+    ///
+    /// A batch that fails is retried whole. When its attempts are used up, the bad records are found, by the index that
+    /// the handler [names](crate::Failure::at) or else by splitting the batch, and only they are recovered.
+    pub fn run_batch<Args: 'static>(mut self, handler: impl BatchHandler<Args, S>) -> Listener {
+        self.settings.batching.get_or_insert_default();
+        Listener(self.settings.blueprints(runner::for_batches(handler, self.state)))
+    }
+
+    /// Calls `handler` for each record of a batch, and commits the batch as one: Spring's batch-to-record adapter.
+    ///
+    /// A record that fails loses its sends and goes to the recoverer at once, and the rest go on. A
+    /// [transient](Severity::Transient) error instead fails the whole batch, which is tried again.
+    pub fn run_in_batches<Args: 'static>(mut self, handler: impl Handler<Args, S>) -> Listener {
+        self.settings.batching.get_or_insert_default();
+        Listener(self.settings.blueprints(runner::for_records_in_batches(handler, self.state)))
+    }
+
+    /// Calls `handler` for each of this group's dead letters, in the group `<group>-dlt`.
+    ///
+    /// It cannot feed itself: a letter that it keeps failing on is logged and passed over, and stays in its topic.
+    pub fn dead_letter_handler<Args: 'static>(self, handler: impl Handler<Args, S>) -> Self {
+        let runner = runner::for_records(handler, self.state.clone());
+        self.with(|it| it.dead_letter_handler = Some(runner))
+    }
+
+    /// Passes over the records for which `keep` is false. Their offsets commit as usual.
+    pub fn filter(self, keep: impl Fn(&Record) -> bool + Send + Sync + 'static) -> Self {
+        self.interceptor(Filter(keep))
+    }
+
+    /// Adds an interceptor. They and the filters are asked in the order in which they were added.
+    pub fn interceptor(self, interceptor: impl Interceptor) -> Self {
+        self.with(|it| it.interceptors.push(Arc::new(interceptor)))
+    }
+}
+
+/// # Order and commits
+impl<S: Clone + Send + Sync + 'static> ListenerBuilder<S> {
+    /// Which records are handled one after another. The default is [`Order::Partition`].
+    pub fn order(self, order: Order) -> Self {
+        self.with(|it| it.order = order)
+    }
+
+    /// The most handler calls at once. The default is 64, or half of `max_cache` with [`CommitMode::Alone`].
+    pub fn concurrency(self, calls: usize) -> Self {
+        self.with(|it| it.concurrency = Some(calls))
+    }
+
+    /// Whether records share transactions. The default is [`CommitMode::Grouped`].
+    pub fn commit_mode(self, mode: CommitMode) -> Self {
+        self.with(|it| it.mode = mode)
+    }
+
+    /// How batches are made up for [`run_batch`](Self::run_batch) and [`run_in_batches`](Self::run_in_batches).
+    pub fn batching(self, batching: Batching) -> Self {
+        self.with(|it| it.batching = Some(batching))
+    }
+}
+
+/// # Failures
+impl<S: Clone + Send + Sync + 'static> ListenerBuilder<S> {
+    /// How often a record is tried in place, the first time included. The default is 4, or 1 with `retry_topics`.
+    pub fn max_attempts(self, attempts: u32) -> Self {
+        self.with(|it| it.max_attempts = Some(attempts))
+    }
+
+    /// The waits between attempts, and while a recoverer fails or a topic cannot be written.
+    pub fn backoff(self, backoff: Backoff) -> Self {
+        self.with(|it| it.policy.backoff = backoff)
+    }
+
+    /// Decides about each failed attempt, in place of `max_attempts` and `backoff`.
+    pub fn after_rollback(self, policy: impl AfterRollback) -> Self {
+        self.with(|it| it.after_rollback = Some(Arc::new(policy)))
+    }
+
+    /// Treats an error with an `E` anywhere among its sources as [permanent](crate::Failure::permanent).
+    pub fn permanent<E: std::error::Error + 'static>(self) -> Self {
+        self.with(|it| it.policy.declared.push((|error| error.is::<E>(), Severity::Permanent)))
+    }
+
+    /// Treats an error with an `E` anywhere among its sources as [transient](crate::Failure::transient).
+    pub fn transient<E: std::error::Error + 'static>(self) -> Self {
+        self.with(|it| it.policy.declared.push((|error| error.is::<E>(), Severity::Transient)))
+    }
+
+    /// Cancels a call that takes this long, which is a failed attempt.
+    ///
+    /// The default is 60 s, or nine tenths of `transaction_timeout` with [`CommitMode::Alone`].
+    pub fn handler_deadline(self, deadline: Duration) -> Self {
+        self.with(|it| it.deadline = Some(deadline))
+    }
+
+    /// Once more than this many different records in a row have failed with unmarked errors, gives up on none until one
+    /// succeeds, and tries one at a time. The default is 10, and `None` turns it off.
+    pub fn outage_guard(self, records: impl Into<Option<u32>>) -> Self {
+        self.with(|it| it.outage_limit = records.into())
+    }
+
+    /// What becomes of a record that is given up on. The default is [`DeadLetters`](crate::DeadLetters).
+    pub fn recoverer(self, recoverer: impl Recoverer) -> Self {
+        self.with(|it| it.recoverer = Arc::new(recoverer))
+    }
+
+    /// Retries a failed record through topics of its own before it goes to the recoverer.
+    pub fn retry_topics(self, chain: RetryTopics) -> Self {
+        self.with(|it| it.retry_topics = Some(chain))
+    }
+
+    /// Creates missing dead-letter and retry topics at start-up, with their main topic's partition count and the
+    /// broker's default replication. Off by default, when a missing one is an error.
+    pub fn create_topics(self, create: bool) -> Self {
+        self.with(|it| it.create_topics = create)
+    }
+
+    /// Adds Spring's `kafka_deliveryAttempt` header to each record, and so to its dead letter. Off by default.
+    pub fn delivery_attempt_header(self, add: bool) -> Self {
+        self.with(|it| it.delivery_attempt_header = add)
+    }
+}
+
+/// # The group, and the listener's life
+impl<S: Clone + Send + Sync + 'static> ListenerBuilder<S> {
+    /// How the group shares out partitions. The default is [`GroupProtocol::Eager`].
+    pub fn group_protocol(self, protocol: GroupProtocol) -> Self {
+        self.with(|it| it.protocol = protocol)
+    }
+
+    /// Where a new group starts. The default is [`OffsetReset::Earliest`].
+    pub fn offset_reset(self, reset: OffsetReset) -> Self {
+        self.with(|it| it.reset = reset)
+    }
+
+    /// How long the group waits for a silent member before it moves its partitions. The default is 45 s.
+    pub fn session_timeout(self, timeout: Duration) -> Self {
+        self.with(|it| it.session_timeout = Some(timeout))
+    }
+
+    /// Joins under a fixed id, which must be this instance's alone. A restart within the session time-out then gets
+    /// its partitions back at once, with no rebalance.
+    pub fn static_member(self, instance_id: impl Into<String>) -> Self {
+        self.with(|it| it.instance_id = Some(instance_id.into()))
+    }
+
+    /// Sets a librdkafka property on the consumer. See [`KafkaBuilder::property`](crate::KafkaBuilder::property).
+    pub fn property(self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.with(|it| it.properties.set(name, value))
+    }
+
+    /// Calls `observer` for each [`ListenerEvent`]. The listener waits for it, so keep it short.
+    pub fn on_event(self, observer: impl Fn(&ListenerEvent) + Send + Sync + 'static) -> Self {
+        self.with(|it| it.observers.push(Arc::new(observer)))
+    }
+
+    /// Gives [`ListenerEvent::Idle`] whenever this long has passed with no record. Off by default.
+    pub fn idle_after(self, period: Duration) -> Self {
+        self.with(|it| it.idle_after = Some(period))
+    }
+
+    /// Stops with [`Fenced`](crate::ErrorKind::Fenced), rather than start again from the group's offsets.
+    pub fn stop_when_fenced(self, stop: bool) -> Self {
+        self.with(|it| it.stop_when_fenced = stop)
+    }
+
+    /// How long a stop waits for running handlers and their commit. The default is 10 s.
+    pub fn stop_timeout(self, timeout: Duration) -> Self {
+        self.with(|it| it.stop_timeout = timeout)
+    }
+}
+
+impl<S> fmt::Debug for ListenerBuilder<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Settings { group, subscription, .. } = &self.settings;
+        f.debug_struct("ListenerBuilder").field("group", group).field("reads", subscription).finish_non_exhaustive()
+    }
+}

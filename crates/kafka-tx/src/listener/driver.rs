@@ -1,0 +1,266 @@
+//! The task that tells the engine what happens, and does what it says.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use futures_util::{StreamExt, stream};
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::task::{self, JoinHandle};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+
+use super::engine::{Action, ClaimId, CommitId, End, Engine, JobId, Now, Report};
+use super::event::Announcer;
+use super::handle::{Post, Wish};
+use super::link::{Link, Reader};
+use super::runner::{Context, Errand, Runner};
+use super::settings::Blueprint;
+use super::{ListenerEvent, Order, Status, Subscription};
+use crate::client::{GroupEvent, Start};
+use crate::producer::Setback;
+use crate::transaction::Hooks;
+use crate::{Completion, Error, clock};
+
+/// The consumer is polled at least this often, whatever handlers do, so that it stays in its group.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// What leaving the group is given, even if finishing the work took all of the stop's time.
+const FAREWELL: Duration = Duration::from_secs(1);
+
+pub(super) enum Event {
+    Group,
+    Readable(ClaimId),
+    Ran(Report),
+    /// A task that a stop has to wait for.
+    Spawned(JoinHandle<()>),
+    Committed(CommitId, Result<(), Setback>),
+    Completed,
+    Acknowledged(Result<(), Error>),
+    Located(Result<Vec<Start>, Error>),
+}
+
+pub(super) struct Driver {
+    engine: Engine,
+    link: Box<dyn Link>,
+    runner: Runner,
+    context: Arc<Context>,
+    announcer: Announcer,
+    /// Set for a pattern, whose later topics have not been checked at start-up.
+    pattern: Option<Subscription>,
+    hook_concurrency: usize,
+    stop_timeout: Duration,
+    /// Unbounded, but every event answers an action, or is a wake-up that is not repeated until it has been served.
+    events: UnboundedSender<Event>,
+    inbox: UnboundedReceiver<Event>,
+    feeds: HashMap<ClaimId, Feed>,
+    tasks: HashMap<JobId, JoinHandle<()>>,
+    cancelled: Vec<JoinHandle<()>>,
+    /// Transactions committed alone that may not have ended.
+    transactions: Vec<JoinHandle<()>>,
+    next_poll: Instant,
+}
+
+struct Feed {
+    read: Reader,
+    readable: bool,
+}
+
+fn now() -> Now {
+    Now { instant: Instant::now().into_std(), unix_millis: clock::unix_millis() }
+}
+
+impl Driver {
+    pub(super) async fn join(blueprint: Blueprint, partitions: usize) -> Result<Self, Error> {
+        let Blueprint { cluster, consumer, needs, rules, context, runner, announcer } = blueprint;
+        let (events, inbox) = mpsc::unbounded_channel();
+        let waker = events.clone();
+        let link = cluster.join(consumer, partitions, Box::new(move || drop(waker.send(Event::Group)))).await?;
+        Ok(Self {
+            link,
+            runner,
+            context: Arc::new(context),
+            announcer,
+            pattern: matches!(needs.reads, Subscription::Pattern(_)).then_some(needs.reads),
+            hook_concurrency: if rules.order == Order::Key { rules.concurrency } else { 1 },
+            stop_timeout: rules.stop_timeout,
+            engine: Engine::new(rules, now()),
+            events,
+            inbox,
+            feeds: HashMap::default(),
+            tasks: HashMap::default(),
+            cancelled: Vec::new(),
+            transactions: Vec::new(),
+            next_poll: Instant::now(),
+        })
+    }
+
+    pub(super) async fn run(mut self, mut post: Post) {
+        let mut stop_by = None;
+        let mut alarm = pin!(sleep_until(Instant::now()));
+        let result = loop {
+            let now = now();
+            while let Ok(event) = self.inbox.try_recv() {
+                self.take_in(event, now);
+            }
+            match post.wish() {
+                Wish::Stop => self.engine.stop(None, now),
+                wish => self.engine.pause(wish == Wish::Pause),
+            }
+            self.poll_group(now);
+            self.read(now);
+            let (actions, next) = self.engine.advance(now);
+            actions.into_iter().for_each(|action| self.act(action, now));
+            let status = self.engine.status(now);
+            if matches!(status, Status::Stopping) {
+                stop_by.get_or_insert_with(|| Instant::now() + self.stop_timeout);
+            }
+            post.publish(status, |status| self.announcer.announce(&ListenerEvent::Status(status)));
+            if let Some(result) = self.engine.finished(now) {
+                break result;
+            }
+            if self.engine.hungry().any(|id| self.feeds.get(&id).is_some_and(|feed| feed.readable)) {
+                task::yield_now().await;
+                continue;
+            }
+            let next = next.map_or(self.next_poll, |next| self.next_poll.min(next.into()));
+            if alarm.deadline() != next {
+                alarm.as_mut().reset(next);
+            }
+            tokio::select! {
+                Some(event) = self.inbox.recv() => self.take_in(event, self::now()),
+                () = post.changed() => {}
+                () = &mut alarm => {}
+            }
+        };
+        let announcer = self.wind_down(stop_by.unwrap_or_else(Instant::now)).await;
+        post.publish(Status::Stopped(result.err()), |status| announcer.announce(&ListenerEvent::Status(status)));
+    }
+
+    fn take_in(&mut self, event: Event, now: Now) {
+        match event {
+            Event::Group => self.next_poll = now.instant.into(),
+            Event::Readable(id) => drop(self.feeds.entry(id).and_modify(|feed| feed.readable = true)),
+            Event::Ran(report) => {
+                if !matches!(report.end, End::Busy) {
+                    self.tasks.remove(&report.id);
+                }
+                self.engine.ran(report, now);
+            }
+            Event::Spawned(task) => remember(&mut self.transactions, task),
+            Event::Committed(id, result) => self.engine.committed(id, result, now),
+            Event::Completed => self.engine.completed(),
+            Event::Acknowledged(result) => self.engine.acknowledged(result, now),
+            Event::Located(result) => self.engine.located(result, now),
+        }
+    }
+
+    fn poll_group(&mut self, now: Now) {
+        if self.next_poll > now.instant.into() {
+            return;
+        }
+        self.next_poll = (now.instant + POLL_INTERVAL).into();
+        while let Some(event) = self.link.poll() {
+            if let (GroupEvent::Assigned(partitions), Some(pattern)) = (&event, &self.pattern) {
+                let mut checks = partitions.iter().map(|it| pattern.written_for(it.topic(), &*self.context.recoverer));
+                if let Some(error) = checks.find_map(Result::err) {
+                    self.engine.stop(Some(error), now);
+                }
+            }
+            let fatal = matches!(event, GroupEvent::Fatal(_));
+            self.engine.group_event(event, now);
+            // The client would repeat it for ever.
+            if fatal {
+                break;
+            }
+        }
+    }
+
+    /// One read for each partition, so that none can keep the others, or a commit, waiting.
+    fn read(&mut self, now: Now) {
+        for id in self.engine.hungry().collect::<Vec<_>>() {
+            let Some(feed) = self.feeds.get_mut(&id).filter(|feed| feed.readable) else { continue };
+            match (feed.read)() {
+                Some(fetched) => self.engine.fetched(id, fetched, now),
+                None => feed.readable = false,
+            }
+        }
+    }
+
+    fn act(&mut self, action: Action, now: Now) {
+        match action {
+            Action::Acknowledge => self.answer(self.link.acknowledge(), Event::Acknowledged),
+            Action::Locate(partitions) => self.answer(self.link.locate(partitions), Event::Located),
+            Action::Open(id, partition) => {
+                let waker = self.events.clone();
+                match self.link.read(partition, Box::new(move || drop(waker.send(Event::Readable(id))))) {
+                    Ok(read) => drop(self.feeds.insert(id, Feed { read, readable: true })),
+                    Err(error) => self.engine.give_in(error, now),
+                }
+            }
+            Action::Close(id) => drop(self.feeds.remove(&id)),
+            Action::Run(work) => {
+                let (id, context, events) = (work.id, Arc::clone(&self.context), self.events.clone());
+                self.tasks.insert(id, tokio::spawn((self.runner)(Errand { context, work, events })));
+            }
+            Action::Cancel(id) => {
+                if let Some(task) = self.tasks.remove(&id).inspect(JoinHandle::abort) {
+                    remember(&mut self.cancelled, task);
+                }
+            }
+            Action::Commit(commit) => {
+                let id = commit.id;
+                self.answer(self.link.commit(commit), move |result| Event::Committed(id, result));
+            }
+            Action::Complete(hooks, completion) => self.answer(self.complete(hooks, completion), |()| Event::Completed),
+            Action::Announce(event) => self.announcer.announce(&event),
+        }
+    }
+
+    fn answer<T>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+        event: impl FnOnce(T) -> Event + Send + 'static,
+    ) {
+        let events = self.events.clone();
+        tokio::spawn(async move { drop(events.send(event(work.await))) });
+    }
+
+    fn complete(&self, hooks: Vec<Hooks>, completion: Completion) -> impl Future<Output = ()> + use<> {
+        let deadline = self.context.deadline;
+        stream::iter(hooks).for_each_concurrent(self.hook_concurrency, move |mut hooks| {
+            let completing = hooks.complete(completion.clone());
+            async move {
+                if timeout(deadline, completing).await.is_err() {
+                    tracing::warn!(
+                        ?deadline,
+                        "an after-commit hook ran past the `handler_deadline`, and was cancelled"
+                    );
+                }
+            }
+        })
+    }
+
+    /// No handler is left running. Kafka is waited for only until `stop_by`, and the rest goes on in the background.
+    async fn wind_down(mut self, stop_by: Instant) -> Announcer {
+        for task in self.cancelled.drain(..) {
+            let _ = task.await;
+        }
+        // Reports that nobody will read hold transactions open.
+        while let Ok(event) = self.inbox.try_recv() {
+            if let Event::Spawned(task) = event {
+                self.transactions.push(task);
+            }
+        }
+        let Self { link, transactions, announcer, .. } = self;
+        let closing = futures_util::future::join(futures_util::future::join_all(transactions), link.close());
+        let _ = timeout_at(stop_by.max(Instant::now() + FAREWELL), closing).await;
+        announcer
+    }
+}
+
+fn remember(tasks: &mut Vec<JoinHandle<()>>, task: JoinHandle<()>) {
+    if tasks.len() == tasks.capacity() {
+        tasks.retain(|task| !task.is_finished());
+    }
+    tasks.push(task);
+}

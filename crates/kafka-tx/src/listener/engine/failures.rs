@@ -1,0 +1,142 @@
+//! What follows a failed attempt: a retry, a split of its batch, or recovery.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::jobs::{Job, Seat};
+use super::{Action, ClaimId, Engine, Now};
+use crate::recovery::{Cause, Decision};
+use crate::{Error, ErrorKind, FailedAttempt, ListenerEvent, Severity, StallKind};
+
+/// A recoverer whose record is refused sends less the next time, so the first few refusals need no back-off.
+const QUICK_REFUSALS: u32 = 4;
+
+/// While it lasts, one job at a time finds out whether the dependency is back.
+pub(super) struct Outage {
+    pub(super) reason: String,
+    probes: u32,
+    next_probe: Instant,
+}
+
+impl Engine {
+    /// `index` is the record that the failure names, if the job is a batch.
+    pub(super) fn failed(&mut self, mut job: Job, cause: Arc<Cause>, index: Option<usize>, now: Now) {
+        job.failures = job.failures.saturating_add(1);
+        let index = if job.seats.len() == 1 { Some(0) } else { index.filter(|&index| index < job.seats.len()) };
+        let seat = job.seats[index.unwrap_or(0)];
+        if cause.kind() == Some(ErrorKind::RecordFailed) {
+            return self.stop(Some(Error::new(ErrorKind::RecordFailed, cause.to_string())), now);
+        }
+        if job.recover.is_some() {
+            return self.recovery_failed(job, &cause, now);
+        }
+        let failed = FailedAttempt {
+            record: self.claim(seat.claim).window.record(seat.seq).clone(),
+            severity: self.rules.policy.severity(&cause),
+            cause,
+            attempt: job.attempt,
+            failures: job.failures,
+            refusals: 0,
+            origin: Arc::clone(&self.rules.origin),
+        };
+        self.actions.push(Action::Announce(ListenerEvent::Failed(failed.clone())));
+        if let Some(pause) = failed.cause.pause() {
+            let later = Job { pause, ..job.part(index.unwrap_or(0)..job.seats.len()) };
+            return self.replace(job, |job| [job.part(0..index.unwrap_or(0)), later], now);
+        }
+        if failed.severity == Severity::Unmarked {
+            job.blamed = index.filter(|_| job.attempt == 1 || job.blamed == index);
+            if job.blamed.is_some() && !std::mem::replace(&mut job.counted, true) {
+                self.rules.guard.another_record_failed();
+            }
+        }
+        match self.rules.policy.decide(&failed) {
+            Decision::Retry(pause) => {
+                self.jobs.queue(Job { pause, attempt: job.attempt.saturating_add(1), ..job }, now)
+            }
+            Decision::Wait(pause) => {
+                self.claim(seat.claim).report_stall(seat.seq, StallKind::Handler, failed.to_string());
+                self.jobs.queue(Job { pause, ..job }, now);
+            }
+            Decision::Recover if failed.severity == Severity::Unmarked && self.rules.guard.is_outage() => {
+                let reason = self.rules.guard.explain(&failed);
+                let (probes, next_probe) = self.outage.take().map_or((0, now.instant), |it| (it.probes, it.next_probe));
+                self.outage = Some(Outage { reason, probes, next_probe });
+                // The attempts so far say nothing about the record.
+                self.jobs.queue(Job { attempt: 1, ..job }, now);
+            }
+            Decision::Recover => self.give_up(job, failed, index, now),
+        }
+    }
+
+    /// Recovers the record to blame, or splits the batch until there is one. What came before it runs again, since its
+    /// sends were dropped with the batch.
+    fn give_up(&mut self, job: Job, failed: FailedAttempt, index: Option<usize>, now: Now) {
+        let count = job.seats.len();
+        let Some(index) = index else {
+            return self.replace(job, |job| [job.part(0..count / 2), job.part(count / 2..count)], now);
+        };
+        // If earlier attempts named other records, this one has not had its share yet.
+        let proven = failed.severity == Severity::Permanent || job.blamed == Some(index);
+        let afresh = |job: &Job, range: std::ops::Range<usize>| Job::new(job.seats[range].to_vec());
+        let culprit = Job { recover: proven.then(|| Box::new(failed)), ..afresh(&job, index..index + 1) };
+        self.replace(job, |job| [afresh(job, 0..index), culprit, afresh(job, index + 1..count)], now);
+    }
+
+    /// Runs the parts that are not empty in the job's place, one after another.
+    fn replace<const N: usize>(&mut self, mut job: Job, parts: impl FnOnce(&Job) -> [Job; N], now: Now) {
+        let parts = parts(&job);
+        job.then.extend(parts.into_iter().rev().filter(|part| !part.seats.is_empty()));
+        if let Some(first) = job.into_next() {
+            self.jobs.queue(first, now);
+        }
+    }
+
+    fn recovery_failed(&mut self, mut job: Job, cause: &Cause, now: Now) {
+        let Seat { claim, seq } = job.seats[0];
+        let Some(failed) = &mut job.recover else { return };
+        let refused = matches!(cause.kind(), Some(ErrorKind::Refused | ErrorKind::LimitExceeded));
+        failed.refusals = failed.refusals.saturating_add(refused.into());
+        if !refused || failed.refusals > QUICK_REFUSALS {
+            let reason = format!("cannot recover the record at offset {}: {cause}", failed.record.offset());
+            self.claim(claim).report_stall(seq, StallKind::Recovery, reason);
+            job.pause = self.stall_wait(job.failures);
+        }
+        self.jobs.queue(job, now);
+    }
+
+    /// The user's back-off, but never so short that waiting becomes a busy loop.
+    pub(super) fn stall_wait(&self, failures: u32) -> Duration {
+        self.rules.policy.backoff.wait(failures).max(super::PATIENCE.wait(failures))
+    }
+
+    pub(super) fn is_in_outage(&mut self) -> bool {
+        self.outage.take_if(|_| !self.rules.guard.is_outage());
+        self.outage.is_some()
+    }
+
+    pub(super) fn probe(&mut self, candidates: &mut VecDeque<ClaimId>, now: Now) {
+        let Some(Outage { probes, next_probe, .. }) = self.outage else { return };
+        if self.jobs.running() > 0 || !self.alarm.is_time(next_probe, now) {
+            return;
+        }
+        // Every other probe is a new record, in case those that have failed are bad after all.
+        let job = if probes % 2 == 0 { self.fresh_job(candidates, now) } else { None };
+        let Some(job) = job.or_else(|| self.jobs.due.pop_front()).or_else(|| self.fresh_job(candidates, now)) else {
+            return;
+        };
+        self.run(job);
+        let next_probe = now.instant + self.stall_wait(probes + 1);
+        self.outage = self.outage.take().map(|outage| Outage { probes: probes + 1, next_probe, ..outage });
+    }
+}
+
+impl Job {
+    /// Some of its records, with the attempts that they have had.
+    fn part(&self, range: std::ops::Range<usize>) -> Self {
+        let (attempt, failures, counted) = (self.attempt, self.failures, self.counted);
+        let blamed = (range.len() == 1).then_some(0);
+        Self { attempt, failures, counted, blamed, ..Self::new(self.seats[range].to_vec()) }
+    }
+}

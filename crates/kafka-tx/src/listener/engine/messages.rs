@@ -1,0 +1,81 @@
+//! What passes between the engine and the code that does its I/O.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use crate::record::{Sends, Span};
+use crate::recovery::Cause;
+use crate::transaction::{Alone, Hooks, Unit};
+use crate::{Completion, FailedAttempt, ListenerEvent, Record, TopicPartition};
+
+/// One spell of owning a partition, from one starting offset. A rewind or a new assignment makes a new one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct ClaimId(pub(super) u64);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct JobId(pub(super) u64);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct CommitId(pub(super) u64);
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Now {
+    pub(crate) instant: Instant,
+    pub(crate) unix_millis: i64,
+}
+
+pub(crate) enum Action {
+    /// Answer the open rebalance, then call `acknowledged`.
+    Acknowledge,
+    /// Move these partitions to the group's stable offsets, then call `located`.
+    Locate(Vec<TopicPartition>),
+    /// Read this partition whenever it is `hungry`.
+    Open(ClaimId, TopicPartition),
+    Close(ClaimId),
+    /// Answered by `ran`, once or twice.
+    Run(Work),
+    Cancel(JobId),
+    /// Answered by `committed`.
+    Commit(Commit),
+    /// Run these hooks, then call `completed`.
+    Complete(Vec<Hooks>, Completion),
+    Announce(ListenerEvent),
+}
+
+/// Records for the handler, or one record for the recoverer.
+pub(crate) struct Work {
+    pub(crate) id: JobId,
+    pub(crate) records: Vec<Record>,
+    pub(crate) attempt: u32,
+    pub(crate) recover: Option<FailedAttempt>,
+}
+
+/// How far a piece of [`Work`] has come.
+pub(crate) struct Report {
+    pub(crate) id: JobId,
+    /// One for each record that has succeeded, from the first on. A batch has one for each record, or none.
+    pub(crate) units: Vec<Unit>,
+    pub(crate) sends: Arc<Sends>,
+    /// The transaction that the sends have streamed into instead.
+    pub(crate) open: Option<Alone>,
+    /// Those of a batch whose units are the recoverer's.
+    pub(crate) recovered: Vec<FailedAttempt>,
+    pub(crate) end: End,
+}
+
+/// What became of the first record without a unit. Those after it are handed back untouched.
+pub(crate) enum End {
+    /// There is none, or it is handed back too. `brisk` if no record had to wait for anything.
+    Returned { brisk: bool },
+    /// Its handler is waiting for something. Another report follows, about it alone.
+    Busy,
+    /// `index` is the record of a batch that is to blame.
+    Failed { cause: Arc<Cause>, index: Option<usize> },
+}
+
+pub(crate) struct Commit {
+    pub(crate) id: CommitId,
+    pub(crate) spans: Vec<Span>,
+    pub(crate) open: Option<Alone>,
+    pub(crate) offsets: Vec<(TopicPartition, i64)>,
+}

@@ -1,0 +1,194 @@
+//! The listener's decisions: what to run, commit, pause and rewind.
+//!
+//! It does no I/O and reads no clock. The driver tells it what has happened, calls [`Engine::advance`], and carries out
+//! the [`Action`]s.
+
+mod claim;
+mod commits;
+mod failures;
+mod jobs;
+mod membership;
+mod messages;
+mod rules;
+mod schedule;
+#[cfg(test)]
+mod simulation;
+mod turns;
+mod window;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use claim::{Claim, Phase};
+use commits::Commits;
+use failures::Outage;
+use jobs::Jobs;
+use membership::Membership;
+pub(crate) use messages::{Action, ClaimId, Commit, CommitId, End, JobId, Now, Report, Work};
+pub(super) use rules::{Budgets, Rules};
+
+use super::{ListenerEvent, Stall, StallKind, Status};
+use crate::client::Fetched;
+use crate::{Backoff, Error};
+
+/// For Kafka's own passing troubles, whatever back-off the user has chosen for records.
+const PATIENCE: Backoff = Backoff::exponential(Duration::from_millis(10), Duration::from_secs(1)).jitter(0.5);
+
+pub(super) struct Engine {
+    rules: Rules,
+    claims: BTreeMap<ClaimId, Claim>,
+    jobs: Jobs,
+    commits: Commits,
+    membership: Membership,
+    outage: Option<Outage>,
+    paused: bool,
+    stopping: Option<Stopping>,
+    last_active: Instant,
+    /// Claims, jobs and commits never share a number, so news of one that is gone cannot be taken for another's.
+    last_id: u64,
+    actions: Vec<Action>,
+    alarm: Alarm,
+}
+
+struct Stopping {
+    until: Instant,
+    error: Option<Error>,
+}
+
+/// A failure that is repeated while its cause lasts. Nothing may ever say that it is over.
+struct Trouble {
+    error: Error,
+    at: Instant,
+}
+
+impl Trouble {
+    fn new(error: Error, now: Now) -> Self {
+        Self { error, at: now.instant }
+    }
+
+    fn is_recent(&self, now: Now) -> bool {
+        now.instant < self.at + Duration::from_secs(10)
+    }
+}
+
+/// The earliest moment at which something waits to happen.
+#[derive(Default)]
+struct Alarm(Option<Instant>);
+
+impl Alarm {
+    /// Whether `at` has come. If not, the alarm is set for it.
+    fn is_time(&mut self, at: Instant, now: Now) -> bool {
+        if at > now.instant {
+            self.0 = Some(self.0.map_or(at, |earlier| earlier.min(at)));
+        }
+        at <= now.instant
+    }
+}
+
+impl Engine {
+    pub(super) fn new(rules: Rules, now: Now) -> Self {
+        Self {
+            claims: BTreeMap::new(),
+            jobs: Jobs::default(),
+            commits: Commits::new(&rules.budgets),
+            membership: Membership::default(),
+            outage: None,
+            paused: false,
+            stopping: None,
+            last_active: now.instant,
+            last_id: 0,
+            actions: Vec::new(),
+            alarm: Alarm::default(),
+            rules,
+        }
+    }
+
+    fn next_id(&mut self) -> u64 {
+        self.last_id += 1;
+        self.last_id
+    }
+
+    /// Decides what to do now, and says when to ask again if nothing happens before.
+    pub(super) fn advance(&mut self, now: Now) -> (Vec<Action>, Option<Instant>) {
+        self.start_jobs(now);
+        self.start_commits(now);
+        self.finish_drains(now);
+        self.talk_to_group(now);
+        self.notice_idleness(now);
+        if let Some(stopping) = &self.stopping {
+            self.alarm.is_time(stopping.until, now);
+        }
+        (std::mem::take(&mut self.actions), self.alarm.0.take())
+    }
+
+    /// The partitions that have room for more records. The rest are not read, which is what slows the source.
+    pub(super) fn hungry(&self) -> impl Iterator<Item = ClaimId> {
+        let budget = self.rules.budgets.input_bytes;
+        let total: usize = self.claims.values().map(|claim| claim.window.input_bytes()).sum();
+        // A stalled partition can fill the whole budget, so each keeps a share beyond it.
+        let share = budget / self.claims.len().max(1);
+        let has_room = move |claim: &Claim| total < budget || claim.window.input_bytes() <= share;
+        self.claims.iter().filter(move |(_, claim)| claim.may_read() && has_room(claim)).map(|(&id, _)| id)
+    }
+
+    pub(super) fn fetched(&mut self, id: ClaimId, fetched: Fetched, now: Now) {
+        let Some(claim) = self.claims.get_mut(&id).filter(|claim| claim.may_read()) else { return };
+        let in_order = claim.take_in(fetched.records.into_records(), fetched.end);
+        if !in_order || fetched.error.is_some() {
+            // What has been read is sound, so it is finished first. The group then says where to go on.
+            claim.drain_all(now.instant + self.rules.revoke_timeout);
+        }
+        if let Some(error) = fetched.error {
+            self.trouble(error, now);
+        }
+    }
+
+    pub(super) fn pause(&mut self, paused: bool) {
+        self.paused = paused;
+    }
+
+    /// Starts no more records, commits what finishes in time, and then is [`finished`](Self::finished).
+    pub(super) fn stop(&mut self, error: Option<Error>, now: Now) {
+        let until = now.instant + self.rules.stop_timeout;
+        let stopping = self.stopping.get_or_insert(Stopping { until, error: None });
+        stopping.error = stopping.error.take().or(error);
+        let until = stopping.until;
+        self.claims.values_mut().for_each(|claim| claim.drain_for_good(until));
+    }
+
+    /// How the listener ended, once it has.
+    pub(super) fn finished(&self, now: Now) -> Option<Result<(), Error>> {
+        let Stopping { until, error } = self.stopping.as_ref()?;
+        let settled = self.commits.is_idle() || now.instant >= *until;
+        (self.claims.is_empty() && settled).then(|| error.clone().map_or(Ok(()), Err))
+    }
+
+    pub(super) fn status(&self, now: Now) -> Status {
+        if self.stopping.is_some() {
+            return Status::Stopping;
+        }
+        if self.paused && self.jobs.running() == 0 && self.commits.is_idle() && self.commits.trouble(now).is_none() {
+            return Status::Paused;
+        }
+        let general = |kind, reason: &dyn ToString| Stall::new(kind, None, reason.to_string());
+        let stalls = [
+            self.membership.recent_trouble(now).map(|error| general(StallKind::Consumer, error)),
+            self.commits.trouble(now).map(|error| general(StallKind::Commit, error)),
+            self.outage.as_ref().map(|outage| general(StallKind::Outage, &outage.reason)),
+        ];
+        let of_partitions = self.claims.values().filter_map(Claim::stall).cloned();
+        let stalls: Vec<_> = stalls.into_iter().flatten().chain(of_partitions).collect();
+        if stalls.is_empty() { Status::Running } else { Status::Stalled(stalls) }
+    }
+
+    fn notice_idleness(&mut self, now: Now) {
+        let Some(period) = self.rules.idle_after else { return };
+        if self.claims.values().any(|claim| !claim.window.is_empty()) {
+            self.last_active = now.instant;
+        } else if self.alarm.is_time(self.last_active + period, now) {
+            self.last_active = now.instant;
+            self.alarm.is_time(now.instant + period, now);
+            self.actions.push(Action::Announce(ListenerEvent::Idle));
+        }
+    }
+}

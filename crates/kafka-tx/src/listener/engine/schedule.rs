@@ -1,0 +1,168 @@
+//! Handing records to handlers, and taking in their results.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::jobs::{Job, Seat};
+use super::window::Output;
+use super::{Action, Claim, ClaimId, End, Engine, JobId, Now, Report, Work};
+use crate::record::{Sends, Span};
+use crate::transaction::Unit;
+use crate::{Batching, CommitMode};
+
+const LONGEST_RUN: usize = 512;
+
+impl Engine {
+    pub(super) fn start_jobs(&mut self, now: Now) {
+        self.claims.values_mut().for_each(|claim| claim.admit(&self.rules, now, &mut self.alarm));
+        self.jobs.wake(now, &mut self.alarm);
+        if self.paused {
+            return;
+        }
+        let staged: usize = self.claims.values().map(|claim| claim.window.staged_bytes()).sum();
+        self.jobs.over_budget = staged >= self.rules.budgets.staged_bytes;
+        let mut candidates = self.candidates();
+        if self.is_in_outage() {
+            return self.probe(&mut candidates, now);
+        }
+        // A transaction committed alone keeps its producer until it has ended.
+        let committing = if self.rules.mode == CommitMode::Alone { self.commits.in_flight() } else { 0 };
+        while self.jobs.running() + committing < self.rules.concurrency {
+            let Some(job) = self.jobs.due.pop_front().or_else(|| self.fresh_job(&mut candidates, now)) else { break };
+            self.run(job);
+        }
+    }
+
+    /// The claims that have a record to start and room for its output, beginning after the last one served.
+    fn candidates(&self) -> VecDeque<ClaimId> {
+        let lockstep = self.rules.lockstep();
+        let may_start = |claim: &Claim| {
+            // However much waits behind it, the first record must run, or none of that could ever commit.
+            claim.ready(lockstep).is_some_and(|(seq, _)| self.has_room(claim) || seq == claim.window.seqs().start)
+        };
+        let mut ids: VecDeque<_> =
+            self.claims.iter().filter(|(_, claim)| may_start(claim)).map(|(&id, _)| id).collect();
+        ids.rotate_left(ids.partition_point(|&id| id <= self.jobs.cursor));
+        ids
+    }
+
+    /// A stalled partition can fill the whole budget, so each keeps a share beyond it.
+    fn has_room(&self, claim: &Claim) -> bool {
+        !self.jobs.over_budget || claim.window.staged_bytes() <= self.rules.budgets.staged_bytes / self.claims.len()
+    }
+
+    pub(super) fn fresh_job(&mut self, candidates: &mut VecDeque<ClaimId>, now: Now) -> Option<Job> {
+        if let Some(batching) = self.rules.batching {
+            return self.fresh_batch(candidates, batching, now);
+        }
+        let id = candidates.pop_front()?;
+        let crowded = !self.has_room(&self.claims[&id]);
+        let mut seats = Vec::new();
+        self.take(id, if self.rules.lockstep() || crowded { 1 } else { self.jobs.run_length }, &mut seats);
+        if !crowded && self.claims[&id].ready(self.rules.lockstep()).is_some() {
+            candidates.push_back(id);
+        }
+        Some(Job::new(seats))
+    }
+
+    fn fresh_batch(&mut self, candidates: &mut VecDeque<ClaimId>, batching: Batching, now: Now) -> Option<Job> {
+        while !candidates.is_empty() {
+            let count = if batching.per_partition { 1 } else { candidates.len() };
+            let claims = || candidates.iter().take(count).map(|id| &self.claims[id]);
+            let gathered: usize = claims().filter_map(|claim| claim.ready(true)).map(|(_, count)| count).sum();
+            let since = claims().filter_map(|claim| claim.gathering_since).min().unwrap_or(now.instant);
+            if gathered < batching.max_records && !self.alarm.is_time(since + batching.max_wait, now) {
+                candidates.drain(..count);
+                continue;
+            }
+            let (mut seats, mut members) = (Vec::new(), Vec::new());
+            while members.len() < count && seats.len() < batching.max_records {
+                let id = candidates.pop_front()?;
+                self.take(id, batching.max_records - seats.len(), &mut seats);
+                members.push(id);
+            }
+            members.iter().for_each(|&id| self.claim(id).linked.clone_from(&members));
+            return Some(Job::new(seats));
+        }
+        None
+    }
+
+    fn take(&mut self, id: ClaimId, most: usize, seats: &mut Vec<Seat>) {
+        self.jobs.cursor = id;
+        let lockstep = self.rules.lockstep();
+        let claim = self.claim(id);
+        let (limit, ready) = (claim.limit(), claim.ready(lockstep).map_or(0, |(_, count)| count));
+        seats.reserve(ready.min(most));
+        for seq in std::iter::from_fn(|| claim.turns.take(limit)).take(most) {
+            claim.frontier = claim.frontier.max(seq + 1);
+            seats.push(Seat { claim: id, seq });
+        }
+        if ready <= most {
+            claim.gathering_since = None;
+        }
+    }
+
+    /// A claim outlives every job that has a seat in it.
+    pub(super) fn claim(&mut self, id: ClaimId) -> &mut Claim {
+        self.claims.get_mut(&id).expect("a claim's jobs are dropped with it")
+    }
+
+    pub(super) fn run(&mut self, job: Job) {
+        let id = JobId(self.next_id());
+        let mut records = Vec::with_capacity(job.seats.len());
+        for seats in job.seats.chunk_by(|a, b| a.claim == b.claim) {
+            let window = &self.claim(seats[0].claim).window;
+            records.extend(seats.iter().map(|seat| window.record(seat.seq).clone()));
+        }
+        let recover = job.recover.as_deref().cloned();
+        self.actions.push(Action::Run(Work { id, records, attempt: job.attempt, recover }));
+        self.jobs.running.insert(id, job);
+    }
+
+    pub(in crate::listener) fn ran(&mut self, report: Report, now: Now) {
+        let Report { id, units, sends, open, recovered, end } = report;
+        let Some(mut job) = self.jobs.running.remove(&id) else { return };
+        let done = units.len();
+        self.finish(&job.seats[..done], units, &sends);
+        if self.rules.lockstep() || job.recover.is_some() {
+            match end {
+                End::Failed { cause, index } => self.failed(job, cause, index, now),
+                End::Returned { .. } | End::Busy => {
+                    let Seat { claim, seq } = job.seats[0];
+                    let extra = self.claim(claim).window.extra(seq);
+                    (extra.job, extra.open) = (Some(Job { recovered, ..job }), open);
+                }
+            }
+            return;
+        }
+
+        self.jobs.run_length = match end {
+            End::Returned { brisk: true } if done >= self.jobs.run_length => (done * 2).min(LONGEST_RUN),
+            End::Returned { brisk: true } | End::Failed { .. } => self.jobs.run_length,
+            End::Returned { brisk: false } | End::Busy => done.max(1),
+        };
+        let kept = if matches!(end, End::Returned { .. }) { done } else { done + 1 };
+        let turns = &mut self.claim(job.seats[0].claim).turns;
+        job.seats.drain(kept..).for_each(|seat| turns.give_back(seat.seq));
+        job.seats.drain(..done);
+        match end {
+            End::Returned { .. } => {}
+            End::Busy => drop(self.jobs.running.insert(id, job)),
+            End::Failed { cause, .. } => self.failed(job, cause, None, now),
+        }
+    }
+
+    fn finish(&mut self, seats: &[Seat], units: Vec<Unit>, sends: &Arc<Sends>) {
+        let mut units = units.into_iter();
+        for seats in seats.chunk_by(|a, b| a.claim == b.claim) {
+            let claim = self.claim(seats[0].claim);
+            for (&Seat { seq, .. }, Unit { range, bytes, hooks }) in seats.iter().zip(&mut units) {
+                claim.turns.finish(seq, claim.window.record(seq));
+                claim.window.finish(seq, Output { span: Span { sends: Arc::clone(sends), range }, bytes });
+                if hooks.is_some() {
+                    claim.window.extra(seq).hooks = hooks;
+                }
+            }
+        }
+    }
+}

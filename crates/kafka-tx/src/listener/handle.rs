@@ -1,0 +1,196 @@
+//! Starting, steering and stopping listeners.
+
+use std::fmt;
+use std::pin::pin;
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+use super::Status;
+use super::driver::Driver;
+use super::settings::Blueprint;
+use crate::{Error, ErrorKind};
+
+/// One or more listeners that are ready to start. They start, pause and stop together, and if one fails, all stop.
+#[must_use = "a listener does nothing until `start` or `until` is awaited"]
+pub struct Listener(pub(super) Result<Vec<Blueprint>, Error>);
+
+impl Listener {
+    /// Adds another listener to this one.
+    pub fn and(self, other: Self) -> Self {
+        Self(self.0.and_then(|these| Ok(these.into_iter().chain(other.0?).collect())))
+    }
+
+    /// Checks the settings and the topics, and starts in the background. Cancelling this leaves nothing running.
+    ///
+    /// # Errors
+    ///
+    /// [`Config`](ErrorKind::Config), [`MissingTopic`](ErrorKind::MissingTopic),
+    /// [`Unauthorized`](ErrorKind::Unauthorized) or [`Unavailable`](ErrorKind::Unavailable). No record has been handled
+    /// then.
+    pub async fn start(self) -> Result<ListenerHandle, Error> {
+        let parts = self.0?;
+        let mut counts = Vec::new();
+        for blueprint in &parts {
+            counts.push(blueprint.cluster.prepare(blueprint.needs.clone()).await?);
+        }
+        let mut drivers = Vec::new();
+        for (blueprint, partitions) in parts.into_iter().zip(counts) {
+            drivers.push(Driver::join(blueprint, partitions).await?);
+        }
+        let wish = watch::Sender::new(Wish::Run);
+        let statuses = watch::Sender::new(vec![Status::Running; drivers.len()]);
+        for (index, driver) in drivers.into_iter().enumerate() {
+            let (wishes, wish, statuses) = (wish.subscribe(), wish.clone(), statuses.clone());
+            tokio::spawn(driver.run(Post { index, last: None, wishes, wish, statuses }));
+        }
+        Ok(ListenerHandle(Arc::new(Controls { wish, statuses })))
+    }
+
+    /// Runs until `signal` completes, such as `tokio::signal::ctrl_c()`, and then [stops](ListenerHandle::stop).
+    ///
+    /// If this future is dropped, the listener stops in the background.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`start`](Self::start) and [`ListenerHandle::stopped`].
+    pub async fn until(self, signal: impl IntoFuture) -> Result<(), Error> {
+        let mut signal = pin!(signal.into_future());
+        let handle = tokio::select! {
+            started = self.start() => started?,
+            _ = &mut signal => return Ok(()),
+        };
+        tokio::select! {
+            result = handle.stopped() => return result,
+            _ = signal => {}
+        }
+        handle.stop().await
+    }
+}
+
+impl fmt::Debug for Listener {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let groups = self.0.as_ref().map(|parts| parts.iter().map(|it| &it.consumer.group).collect::<Vec<_>>());
+        f.debug_tuple("Listener").field(&groups).finish()
+    }
+}
+
+/// A running listener. When the last clone is dropped, it stops in the background.
+#[derive(Debug, Clone)]
+#[must_use = "the listener stops when its handle is dropped"]
+pub struct ListenerHandle(Arc<Controls>);
+
+#[derive(Debug)]
+struct Controls {
+    wish: watch::Sender<Wish>,
+    statuses: watch::Sender<Vec<Status>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Wish {
+    Run,
+    Pause,
+    Stop,
+}
+
+/// A stop is final.
+fn ask(wishes: &watch::Sender<Wish>, wish: Wish) {
+    wishes.send_if_modified(|old| *old != Wish::Stop && std::mem::replace(old, wish) != wish);
+}
+
+impl ListenerHandle {
+    /// What it is doing now.
+    pub fn status(&self) -> Status {
+        Status::of_all(&self.0.statuses.borrow())
+    }
+
+    /// Waits until the status meets `condition`, or the listener has stopped, and returns that status.
+    pub async fn wait_for(&self, mut condition: impl FnMut(&Status) -> bool) -> Status {
+        let mut statuses = self.0.statuses.subscribe();
+        loop {
+            let status = Status::of_all(&statuses.borrow_and_update());
+            if condition(&status) || matches!(status, Status::Stopped(_)) {
+                return status;
+            }
+            // The handle keeps a sender.
+            let _ = statuses.changed().await;
+        }
+    }
+
+    /// Starts no more records, but keeps its partitions. Those that have started finish and commit.
+    pub fn pause(&self) {
+        ask(&self.0.wish, Wish::Pause);
+    }
+
+    /// Undoes [`pause`](Self::pause).
+    pub fn resume(&self) {
+        ask(&self.0.wish, Wish::Run);
+    }
+
+    /// Starts no more records, cuts back-offs short, commits what finishes within the
+    /// [`stop_timeout`](crate::ListenerBuilder::stop_timeout), and cancels the rest.
+    ///
+    /// The stop begins with this call. The future is [`stopped`](Self::stopped).
+    pub fn stop(&self) -> impl Future<Output = Result<(), Error>> + Send + '_ {
+        ask(&self.0.wish, Wish::Stop);
+        self.stopped()
+    }
+
+    /// Waits until it has stopped and no handler is running. Cancelling this changes nothing.
+    ///
+    /// # Errors
+    ///
+    /// Why it stopped by itself: a setting or a permission that the group refuses at the start, a failure that the
+    /// client cannot recover from, or a stop that was chosen for fences or bad records.
+    pub async fn stopped(&self) -> Result<(), Error> {
+        if let Status::Stopped(Some(error)) = self.wait_for(|_| false).await { Err(error) } else { Ok(()) }
+    }
+}
+
+impl Drop for Controls {
+    fn drop(&mut self) {
+        ask(&self.wish, Wish::Stop);
+    }
+}
+
+/// One driver's end of a [`ListenerHandle`].
+pub(super) struct Post {
+    index: usize,
+    last: Option<Status>,
+    wishes: watch::Receiver<Wish>,
+    wish: watch::Sender<Wish>,
+    statuses: watch::Sender<Vec<Status>>,
+}
+
+impl Post {
+    pub(super) fn wish(&mut self) -> Wish {
+        *self.wishes.borrow_and_update()
+    }
+
+    pub(super) async fn changed(&mut self) {
+        let _ = self.wishes.changed().await;
+    }
+
+    /// If the status is news, calls `announce` and then tells the handle.
+    pub(super) fn publish(&mut self, status: Status, announce: impl FnOnce(Status)) {
+        if self.last.as_ref().is_some_and(|last| last.says_the_same_as(&status)) {
+            return;
+        }
+        if matches!(status, Status::Stopping | Status::Stopped(_)) {
+            ask(&self.wish, Wish::Stop);
+        }
+        announce(status.clone());
+        self.last = Some(status.clone());
+        self.statuses.send_modify(|all| all[self.index] = status);
+    }
+}
+
+/// Nobody must wait for a driver that is gone.
+impl Drop for Post {
+    fn drop(&mut self) {
+        if !matches!(self.last, Some(Status::Stopped(_))) {
+            let error = Error::new(ErrorKind::Unavailable, "the listener's task panicked, or its runtime shut down");
+            self.publish(Status::Stopped(Some(error)), drop);
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Plain async functions as handlers.
+
+#![allow(unreachable_pub, reason = "public traits are sealed with items that cannot be named")]
+
+mod arguments;
+
+use std::sync::Arc;
+
+use arguments::Argument;
+pub use arguments::{Attempt, Batch, Key, State};
+
+use crate::recovery::Cause;
+use crate::{BoxError, Record, Tx};
+
+/// An async function that handles one record. It takes up to eight of these, in any order:
+///
+/// | Argument | Is |
+/// |---|---|
+/// | `String`, `Vec<u8>`, [`Bytes`](crate::Bytes), [`Json<T>`](crate::Json) or any [`Decode`](crate::Decode) | the value |
+/// | [`Key<T>`] | the key, decoded in the same ways |
+/// | [`Record`] | the whole record |
+/// | [`Tx`] | what to send with |
+/// | [`State<S>`] | the listener's [`state`](crate::ListenerBuilder::state) |
+/// | [`Attempt`] | the attempt's number |
+///
+/// It returns `Result<(), E>`, with any error that can be boxed. **It may run more than once for a record.** Only its
+/// Kafka sends take effect exactly once.
+#[diagnostic::on_unimplemented(
+    message = "this is not a handler for one record",
+    label = "not a handler",
+    note = "a handler is a `Send` async function that returns `Result<(), E>`",
+    note = "it takes `String`, `Vec<u8>`, `Json<T>`, another `Decode`, `Key<T>`, `Record`, `Tx`, `Attempt`, or \
+            `State<S>` of the type that was given to `state`",
+    note = "for a function that takes a `Batch`, use `run_batch`"
+)]
+pub trait Handler<Args, S>: Function<Args, S, One> {}
+
+/// An async function that handles many records at once. It takes a [`Batch`], and any of [`Tx`], [`State<S>`] and
+/// [`Attempt`]. Otherwise it is like a [`Handler`].
+#[diagnostic::on_unimplemented(
+    message = "this is not a handler for a batch",
+    label = "not a batch handler",
+    note = "a batch handler is a `Send` async function that returns `Result<(), E>`",
+    note = "it takes `Batch<T>`, `Tx`, `Attempt`, or `State<S>` of the type that was given to `state`"
+)]
+pub trait BatchHandler<Args, S>: Function<Args, S, Many> {}
+
+#[diagnostic::do_not_recommend]
+impl<F: Function<Args, S, One>, Args, S> Handler<Args, S> for F {}
+
+#[diagnostic::do_not_recommend]
+impl<F: Function<Args, S, Many>, Args, S> BatchHandler<Args, S> for F {}
+
+#[derive(Debug)]
+pub enum One {}
+
+#[derive(Debug)]
+pub enum Many {}
+
+/// What a call's arguments are made from.
+#[derive(Debug)]
+pub struct Input<'a, S> {
+    /// Never empty.
+    pub(super) records: &'a [Record],
+    pub(super) tx: &'a Tx,
+    pub(super) state: &'a S,
+    pub(super) attempt: u32,
+}
+
+/// Why a call failed.
+#[derive(Debug)]
+pub struct Failed(pub(super) Arc<Cause>);
+
+impl Failed {
+    pub(super) fn new(cause: Cause) -> Self {
+        Self(Arc::new(cause))
+    }
+}
+
+pub trait Function<Args, S, Shape>: Send + Sync + 'static {
+    #[doc(hidden)]
+    fn invoke(&self, input: Input<'_, S>) -> impl Future<Output = Result<(), Failed>> + Send;
+}
+
+macro_rules! function {
+    ($($argument:ident)*) => {
+        impl<F, Fut, E, S, Shape, $($argument),*> Function<($($argument,)*), S, Shape> for F
+        where
+            F: Fn($($argument),*) -> Fut + Send + Sync + 'static,
+            Fut: Future<Output = Result<(), E>> + Send,
+            E: Into<BoxError> + 'static,
+            $($argument: Argument<S, Shape>,)*
+        {
+            #[inline]
+            #[allow(non_snake_case, unused, reason = "the arguments are named after their types, and may be none")]
+            fn invoke(&self, input: Input<'_, S>) -> impl Future<Output = Result<(), Failed>> + Send {
+                // All of them are tried, so that a dead letter can say that both the key and the value are bad.
+                let mut undecodable = arguments::Undecodable::default();
+                $(let $argument = $argument::extract(&input, &mut undecodable);)*
+                let call = match ($($argument,)*) {
+                    ($(Some($argument),)*) => Ok(self($($argument),*)),
+                    _ => Err(undecodable.into_failed()),
+                };
+                async { call?.await.map_err(|error| Failed::new(Cause::handler(error))) }
+            }
+        }
+    };
+}
+
+function!();
+function!(A1);
+function!(A1 A2);
+function!(A1 A2 A3);
+function!(A1 A2 A3 A4);
+function!(A1 A2 A3 A4 A5);
+function!(A1 A2 A3 A4 A5 A6);
+function!(A1 A2 A3 A4 A5 A6 A7);
+function!(A1 A2 A3 A4 A5 A6 A7 A8);

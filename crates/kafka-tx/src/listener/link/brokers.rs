@@ -1,0 +1,101 @@
+//! The link to a real cluster. The client's blocking calls run on Tokio's blocking threads.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use tokio::sync::oneshot;
+
+use super::{Cluster, Commit, Link, Needs, Reader, Reply, Wake};
+use crate::client::{Admin, Consumer, ConsumerSettings, Feed, GroupEvent, Start};
+use crate::producer::{Offsets, Pool, Setback, ship};
+use crate::{ConsumerOffsets, Error, ErrorKind, ProducerPool, TopicPartition};
+
+/// A listener waits for a producer for ever, but in spells, after each of which its status says so.
+pub(crate) const PRODUCER_WAIT: Duration = Duration::from_secs(1);
+/// Short, because a rebalance cannot be answered meanwhile.
+const LOCATE_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Debug)]
+pub(crate) struct Brokers(pub(crate) ProducerPool);
+
+struct Member {
+    consumer: Arc<Consumer>,
+    closed: oneshot::Receiver<()>,
+    pool: Arc<Pool>,
+    group: String,
+}
+
+fn blocking<T: Send + 'static>(call: impl FnOnce() -> Result<T, Error> + Send + 'static) -> Reply<T> {
+    let task = tokio::task::spawn_blocking(call);
+    Box::pin(async { task.await.map_err(|lost| Error::caused_by(ErrorKind::Unavailable, "a call was cut off", lost))? })
+}
+
+impl Brokers {
+    fn client_id(&self, role: &str) -> String {
+        format!("{}-{role}", self.0.settings().client_id.as_deref().unwrap_or("kafka-tx"))
+    }
+}
+
+impl Cluster for Brokers {
+    fn prepare(&self, needs: Needs) -> Reply<usize> {
+        let (producers, client_id) = (self.0.clone(), self.client_id("admin"));
+        blocking(move || needs.meet(&Admin::new(producers.settings(), &client_id)?))
+    }
+
+    fn join(&self, own: ConsumerSettings, partitions: usize, wake: Wake) -> Reply<Box<dyn Link>> {
+        let (producers, client_id) = (self.0.clone(), self.client_id(&format!("consumer-{}", own.group)));
+        blocking(move || {
+            let pool = producers.lane(None)?.pool;
+            let (consumer, closed) = Consumer::subscribe(producers.settings(), &client_id, &own, partitions, wake)?;
+            Ok(Box::new(Member { consumer: Arc::new(consumer), closed, pool, group: own.group }) as _)
+        })
+    }
+
+    fn streams(&self) -> Option<Arc<Pool>> {
+        self.0.lane(None).ok().map(|lane| lane.pool)
+    }
+}
+
+impl Link for Member {
+    fn poll(&mut self) -> Option<GroupEvent> {
+        self.consumer.poll()
+    }
+
+    fn acknowledge(&self) -> Reply<()> {
+        let consumer = Arc::clone(&self.consumer);
+        blocking(move || consumer.acknowledge())
+    }
+
+    fn locate(&self, partitions: Vec<TopicPartition>) -> Reply<Vec<Start>> {
+        let consumer = Arc::clone(&self.consumer);
+        blocking(move || {
+            let starts = consumer.locate(&partitions, LOCATE_TIMEOUT)?;
+            consumer.start(&partitions.into_iter().zip(starts.iter().copied()).collect::<Vec<_>>(), LOCATE_TIMEOUT)?;
+            Ok(starts)
+        })
+    }
+
+    fn read(&self, partition: TopicPartition, wake: Wake) -> Result<Reader, Error> {
+        let mut feed = Feed::open(&self.consumer, partition, wake)?;
+        Ok(Box::new(move || feed.read()))
+    }
+
+    fn commit(&self, Commit { spans, open, offsets, .. }: Commit) -> Reply<(), Setback> {
+        let (consumer, group, pool) = (Arc::clone(&self.consumer), self.group.clone(), Arc::clone(&self.pool));
+        let offsets: Offsets = Arc::new(move || {
+            Ok(ConsumerOffsets { group: group.clone(), member: Some(consumer.member()?), offsets: offsets.clone() })
+        });
+        Box::pin(async move {
+            match open {
+                Some(alone) => Ok(alone.commit_with(offsets).await?),
+                None => ship(&pool, spans, Some(offsets), PRODUCER_WAIT).await,
+            }
+        })
+    }
+
+    fn close(self: Box<Self>) -> BoxFuture<'static, ()> {
+        let Self { closed, .. } = *self;
+        Box::pin(async { closed.await.unwrap_or_default() })
+    }
+}

@@ -1,0 +1,50 @@
+//! What a listener needs of a cluster: Kafka's brokers, or the test harness's stand-in for them.
+
+mod brokers;
+mod topics;
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+pub(crate) use brokers::{Brokers, PRODUCER_WAIT};
+use futures_util::future::BoxFuture;
+pub(crate) use topics::Needs;
+
+pub(crate) use super::engine::Commit;
+use crate::client::{ConsumerSettings, Fetched, GroupEvent, Start};
+use crate::producer::{Pool, Setback};
+use crate::{Error, TopicPartition};
+
+/// Called from any thread, and only signals.
+pub(crate) type Wake = Box<dyn Fn() + Send + Sync>;
+pub(crate) type Reply<T, E = Error> = BoxFuture<'static, Result<T, E>>;
+/// Gives a partition's next records, or `None` until its `Wake` has been called.
+pub(crate) type Reader = Box<dyn FnMut() -> Option<Fetched> + Send>;
+
+pub(crate) trait Cluster: Debug + Send + Sync {
+    /// Makes sure that the topics exist, and counts the partitions to be read.
+    fn prepare(&self, needs: Needs) -> Reply<usize>;
+
+    /// `wake` says that [`Link::poll`] has news.
+    fn join(&self, settings: ConsumerSettings, partitions: usize, wake: Wake) -> Reply<Box<dyn Link>>;
+
+    /// The producers for transactions that stream their sends, if it has any.
+    fn streams(&self) -> Option<Arc<Pool>>;
+}
+
+/// One member of one group.
+pub(crate) trait Link: Send {
+    fn poll(&mut self) -> Option<GroupEvent>;
+
+    fn acknowledge(&self) -> Reply<()>;
+
+    /// Moves the partitions to the group's stable offsets.
+    fn locate(&self, partitions: Vec<TopicPartition>) -> Reply<Vec<Start>>;
+
+    fn read(&self, partition: TopicPartition, wake: Wake) -> Result<Reader, Error>;
+
+    fn commit(&self, commit: Commit) -> Reply<(), Setback>;
+
+    /// Leaves the group, once any commit that is still on its way has ended.
+    fn close(self: Box<Self>) -> BoxFuture<'static, ()>;
+}

@@ -1,0 +1,67 @@
+//! The start-up check on topics, so that a missing one is not found out at the first failure.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::client::Admin;
+use crate::listener::Subscription;
+use crate::recovery::AnyRecoverer;
+use crate::{Error, ErrorKind};
+
+/// A topic that has just been created can take a moment to reach every broker.
+const PROPAGATION: Duration = Duration::from_millis(500);
+const AFTER_CREATING: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub(crate) struct Needs {
+    pub(crate) reads: Subscription,
+    /// Whose topics must exist too.
+    pub(crate) recoverer: Option<Arc<dyn AnyRecoverer>>,
+    pub(crate) create: bool,
+}
+
+impl Needs {
+    /// Blocks, and returns how many partitions there are to read.
+    pub(super) fn meet(&self, admin: &Admin) -> Result<usize, Error> {
+        let topics = match &self.reads {
+            Subscription::Topics(topics) => topics.clone(),
+            Subscription::Pattern(_) => self.reads.among(admin.topics()?),
+        };
+        let mut total = 0;
+        for topic in &topics {
+            let partitions = partitions(admin, topic, PROPAGATION)?;
+            total += partitions as usize;
+            let Some(recoverer) = &self.recoverer else { continue };
+            for written in self.reads.written_for(topic, &**recoverer)? {
+                self.require(admin, &written, partitions)?;
+            }
+        }
+        Ok(total)
+    }
+
+    fn require(&self, admin: &Admin, topic: &str, count: i32) -> Result<i32, Error> {
+        match partitions(admin, topic, if self.create { Duration::ZERO } else { PROPAGATION }) {
+            Err(error) if error.kind() == ErrorKind::MissingTopic && self.create => {
+                admin.create_topic(topic, count)?;
+                partitions(admin, topic, AFTER_CREATING)
+            }
+            Err(error) if error.kind() == ErrorKind::MissingTopic => Err(Error::new(
+                ErrorKind::MissingTopic,
+                format!(
+                    "the topic {topic:?}, for records that fail, does not exist: create it, or set `create_topics`"
+                ),
+            )),
+            result => result,
+        }
+    }
+}
+
+fn partitions(admin: &Admin, topic: &str, patience: Duration) -> Result<i32, Error> {
+    let deadline = Instant::now() + patience;
+    loop {
+        match admin.partitions(topic) {
+            Err(_) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(50)),
+            result => return result,
+        }
+    }
+}

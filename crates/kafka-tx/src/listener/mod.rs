@@ -1,0 +1,25 @@
+//! Listeners: consume, run a handler, and commit its sends with the input's offset.
+//!
+//! The [`engine`] decides, the [`driver`] carries its decisions out, the [`runner`] calls the user's code, and a
+//! [`link`] reaches Kafka.
+
+mod builder;
+mod driver;
+mod engine;
+mod event;
+mod handle;
+mod handler;
+pub(crate) mod link;
+mod options;
+mod runner;
+mod settings;
+mod status;
+mod subscription;
+
+pub use builder::ListenerBuilder;
+pub use event::{Interceptor, ListenerEvent};
+pub use handle::{Listener, ListenerHandle};
+pub use handler::{Attempt, Batch, BatchHandler, Handler, Key, State};
+pub use options::{Batching, Order};
+pub use status::{Stall, StallKind, Status};
+pub(crate) use subscription::Subscription;

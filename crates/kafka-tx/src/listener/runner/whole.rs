@@ -1,0 +1,88 @@
+//! Work that is one unit: a batch, a record that is committed alone, or a recovery.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::{Bound, Errand};
+use crate::listener::driver::Event;
+use crate::listener::engine::{End, Report};
+use crate::listener::handler::{Failed, Function};
+use crate::listener::link::PRODUCER_WAIT;
+use crate::recovery::Cause;
+use crate::transaction::{Alone, Deadline, Stage, Unit};
+use crate::{FailedAttempt, Tx};
+
+pub(super) async fn handle<H: Function<Args, S, Shape>, Args, S, Shape>(bound: &Bound<H, S>, errand: Errand) {
+    let (context, work) = (&*errand.context, &errand.work);
+    let (mut indices, mut records) = (Vec::new(), Vec::new());
+    for (index, record) in work.records.iter().enumerate() {
+        match catch_unwind(AssertUnwindSafe(|| context.before(record, work.attempt))) {
+            Ok(None) => {}
+            Ok(Some(record)) => {
+                indices.push(index);
+                records.push(record.into_owned());
+            }
+            Err(panic) => return errand.send(failure(&errand, Arc::new(Cause::panicked(&*panic)), Some(index))),
+        }
+    }
+    if records.is_empty() {
+        return errand.send(success(&errand, Unit::default(), &Stage::new(&context.producers, None), None));
+    }
+    let (errand, records) = (&errand, &records);
+    let call = |tx: Tx| async move {
+        let body = async {
+            let result = bound.handler.invoke(bound.input(errand, records, &tx)).await;
+            context.after(records, result.is_ok());
+            result
+        };
+        context.attempt(&tx, body, || {}).await
+    };
+    let blame = |Failed(cause): Failed| {
+        let index = cause.index().and_then(|index| indices.get(index).copied());
+        failure(errand, cause, index)
+    };
+    errand.send(in_transaction(errand, call).await.unwrap_or_else(blame));
+}
+
+pub(super) async fn recover(errand: Errand, failed: FailedAttempt) {
+    let context = &*errand.context;
+    let result = in_transaction(&errand, |tx| async move { context.recover(failed, &tx).await }).await;
+    errand.send(result.unwrap_or_else(|Failed(cause)| failure(&errand, cause, None)));
+}
+
+async fn in_transaction<F>(errand: &Errand, call: impl FnOnce(Tx) -> F) -> Result<Report, Failed>
+where
+    F: Future<Output = Result<Unit, Failed>>,
+{
+    let context = &*errand.context;
+    let Some(pool) = &context.streams else {
+        let stage = Stage::new(&context.producers, None);
+        return Ok(success(errand, call(stage.handle(0)).await?, &stage, None));
+    };
+    let lease = pool.lease(PRODUCER_WAIT).await.map_err(|error| Failed::new(Cause::handler(error)))?;
+    let deadline = Deadline::after(context.producers.settings().transaction_timeout);
+    let (alone, stage, supervisor) = Alone::begin(&context.producers, lease, deadline);
+    let _ = errand.events.send(Event::Spawned(tokio::spawn(supervisor)));
+    let began = Instant::now();
+    let result = call(stage.handle(0)).await;
+    // A handler that blocks its thread cannot be cancelled. The time-out that follows is its fault, not Kafka's.
+    if began.elapsed() >= context.deadline {
+        return Err(Failed::new(Cause::overdue(context.deadline)));
+    }
+    Ok(success(errand, result?, &stage, Some(alone)))
+}
+
+/// The first record carries the whole unit.
+fn success(errand: &Errand, mut unit: Unit, stage: &Stage, open: Option<Alone>) -> Report {
+    let sends = if open.is_some() { Arc::default() } else { stage.take_ended() };
+    unit.range = 0..sends.len();
+    let mut units = vec![unit];
+    units.resize_with(errand.work.records.len(), Unit::default);
+    Report { open, ..Report::new(errand.work.id, units, sends, End::Returned { brisk: true }) }
+}
+
+fn failure(errand: &Errand, cause: Arc<Cause>, index: Option<usize>) -> Report {
+    Report::new(errand.work.id, Vec::new(), Arc::default(), End::Failed { cause, index })
+}

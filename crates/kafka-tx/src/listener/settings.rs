@@ -1,0 +1,275 @@
+//! A listener's settings, their checks, and the consumers that they add up to.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::engine::{Budgets, Rules};
+use super::event::{Announcer, Filter, Observer};
+use super::link::{Cluster, Needs};
+use super::runner::{Context, Runner};
+use super::{Batching, Interceptor, Order, Subscription};
+use crate::client::ConsumerSettings;
+use crate::config::{Properties, check_duration, check_name};
+use crate::recovery::{AnyRecoverer, DEAD_LETTER_SUFFIX, Forwarder, Origin, OutageGuard, Policy, is_for_group};
+use crate::{
+    AfterRollback, CommitMode, DeadLetters, Error, GroupProtocol, Kafka, OffsetReset, Record, Retries, RetryTopics,
+    Skip,
+};
+
+const DEFAULT_CONCURRENCY: usize = 64;
+const DEFAULT_DEADLINE: Duration = Duration::from_secs(60);
+/// Well within the shortest time that a group waits for a member in a rebalance.
+const REVOKE_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub(super) struct Settings {
+    pub(super) kafka: Kafka,
+    pub(super) group: String,
+    pub(super) subscription: Subscription,
+    pub(super) protocol: GroupProtocol,
+    pub(super) reset: OffsetReset,
+    pub(super) session_timeout: Option<Duration>,
+    pub(super) instance_id: Option<String>,
+    pub(super) properties: Properties,
+    pub(super) mode: CommitMode,
+    pub(super) order: Order,
+    pub(super) concurrency: Option<usize>,
+    pub(super) batching: Option<Batching>,
+    pub(super) deadline: Option<Duration>,
+    pub(super) max_attempts: Option<u32>,
+    pub(super) after_rollback: Option<Arc<dyn AfterRollback>>,
+    pub(super) policy: Policy,
+    pub(super) outage_limit: Option<u32>,
+    pub(super) recoverer: Arc<dyn AnyRecoverer>,
+    pub(super) retry_topics: Option<RetryTopics>,
+    pub(super) dead_letter_handler: Option<Runner>,
+    pub(super) create_topics: bool,
+    pub(super) delivery_attempt_header: bool,
+    pub(super) interceptors: Vec<Arc<dyn Interceptor>>,
+    pub(super) observers: Vec<Observer>,
+    pub(super) idle_after: Option<Duration>,
+    pub(super) stop_when_fenced: bool,
+    pub(super) stop_timeout: Duration,
+}
+
+/// Everything that one consumer's driver is made from.
+pub(super) struct Blueprint {
+    pub(super) cluster: Arc<dyn Cluster>,
+    pub(super) consumer: ConsumerSettings,
+    pub(super) needs: Needs,
+    pub(super) rules: Rules,
+    pub(super) context: Context,
+    pub(super) runner: Runner,
+    pub(super) announcer: Announcer,
+}
+
+fn clash<T>(settings: &str, fix: &str) -> Result<T, Error> {
+    Err(Error::config(format!("{settings} clash: {fix}")))
+}
+
+impl Settings {
+    pub(super) fn new(kafka: Kafka, group: String, subscription: Subscription) -> Self {
+        Self {
+            kafka,
+            group,
+            subscription,
+            protocol: GroupProtocol::default(),
+            reset: OffsetReset::default(),
+            session_timeout: None,
+            instance_id: None,
+            properties: Properties::default(),
+            mode: CommitMode::Grouped,
+            order: Order::default(),
+            concurrency: None,
+            batching: None,
+            deadline: None,
+            max_attempts: None,
+            after_rollback: None,
+            policy: Policy::default(),
+            outage_limit: Some(OutageGuard::DEFAULT_LIMIT),
+            recoverer: Arc::new(DeadLetters::default()),
+            retry_topics: None,
+            dead_letter_handler: None,
+            create_topics: false,
+            delivery_attempt_header: false,
+            interceptors: Vec::new(),
+            observers: Vec::new(),
+            idle_after: None,
+            stop_when_fenced: false,
+            stop_timeout: Duration::from_secs(10),
+        }
+    }
+
+    fn check_values(&self) -> Result<(), Error> {
+        self.kafka.producers.lane(None)?;
+        check_name("group", &self.group)?;
+        self.subscription.check()?;
+        self.properties.check()?;
+        self.policy.backoff.check()?;
+        self.instance_id.as_deref().map_or(Ok(()), |id| check_name("static_member", id))?;
+        self.batching.map_or(Ok(()), Batching::check)?;
+        self.retry_topics.as_ref().map_or(Ok(()), RetryTopics::check)?;
+        let times = [
+            ("session_timeout", self.session_timeout),
+            ("handler_deadline", self.deadline),
+            ("idle_after", self.idle_after),
+        ];
+        for (name, time) in times {
+            time.map_or(Ok(()), |time| check_duration(name, time, Duration::from_millis(1)))?;
+        }
+        check_duration("stop_timeout", self.stop_timeout, Duration::ZERO)?;
+        match (self.concurrency, self.max_attempts) {
+            (Some(0), _) => Err(Error::config("`concurrency` is 0: give 1 or more")),
+            (_, Some(0)) => Err(Error::config("`max_attempts` is 0: it includes the first, so give 1 or more")),
+            _ => Ok(()),
+        }
+    }
+
+    fn check_clashes(&self) -> Result<(), Error> {
+        let (shared, alone) = (self.kafka.producers.settings(), self.mode == CommitMode::Alone);
+        if self.order == Order::Key && (alone || self.batching.is_some()) {
+            let other = if alone { "`CommitMode::Alone`" } else { "a batch handler" };
+            return clash(&format!("`Order::Key` and {other}"), "only grouped records can finish out of order");
+        }
+        if self.max_attempts.is_some() && self.after_rollback.is_some() {
+            return clash("`max_attempts` and `after_rollback`", "count the attempts in the second, with `Retries`");
+        }
+        if self.session_timeout.is_some() && self.protocol == GroupProtocol::Consumer {
+            let fix = "set the broker's `group.consumer.session.timeout.ms` instead";
+            return clash("`session_timeout` and `GroupProtocol::Consumer`", fix);
+        }
+        if let (true, Some(concurrency), Some(cache)) = (alone, self.concurrency, shared.pool_size.limit())
+            && concurrency > cache
+        {
+            let settings = format!("`concurrency` ({concurrency}) and `max_cache` ({cache})");
+            return clash(&settings, "each transaction that is committed alone needs a producer, so raise the second");
+        }
+        if alone && self.deadline.is_some_and(|deadline| deadline >= shared.transaction_timeout) {
+            let fix = "with `CommitMode::Alone` the first must be shorter, or the broker aborts the transaction first";
+            return clash("`handler_deadline` and `transaction_timeout`", fix);
+        }
+        let Subscription::Topics(topics) = &self.subscription else {
+            let chained = self.retry_topics.is_some() || self.dead_letter_handler.is_some();
+            let settings = "a topic pattern and `retry_topics` or `dead_letter_handler`";
+            return if chained { clash(settings, "name the topics") } else { Ok(()) };
+        };
+        let writes_usual =
+            |topic: &String| self.recoverer.written_topics(topic).contains(&format!("{topic}{DEAD_LETTER_SUFFIX}"));
+        if self.dead_letter_handler.is_some() && !topics.iter().all(writes_usual) {
+            return clash("`dead_letter_handler` and this `recoverer`", "read its topics with a listener of their own");
+        }
+        Ok(())
+    }
+
+    /// The main consumer, then one for each retry topic, then one for the dead letters.
+    pub(super) fn blueprints(mut self, runner: Runner) -> Result<Vec<Blueprint>, Error> {
+        self.check_values()?;
+        self.check_clashes()?;
+        let guard = OutageGuard::new(self.outage_limit);
+        let suffixes = self.retry_topics.as_ref().map(RetryTopics::suffixes).unwrap_or_default();
+        if let Some(chain) = self.retry_topics.clone() {
+            self.recoverer = Arc::new(Forwarder { chain, last_resort: self.recoverer });
+        }
+        let guard_at = |link: usize| if link == suffixes.len() { guard.clone() } else { guard.successes_only() };
+        let mut all = vec![self.blueprint("", Arc::clone(&runner), guard_at(0))];
+        for (link, suffix) in (1..).zip(&suffixes) {
+            all.push(self.follower().blueprint(suffix, Arc::clone(&runner), guard_at(link)));
+        }
+        if let Some(runner) = self.dead_letter_handler.take() {
+            // A letter that its handler cannot deal with is still in its topic, and nowhere else is left to put it.
+            let plain = Self { interceptors: Vec::new(), batching: None, retry_topics: None, ..self };
+            let settings = Self { recoverer: Arc::new(Skip), ..plain.follower() };
+            all.push(settings.blueprint(DEAD_LETTER_SUFFIX, runner, OutageGuard::new(settings.outage_limit)));
+        }
+        Ok(all)
+    }
+
+    /// For a topic that the main consumer writes: all of it is read, but only this group's records are handled.
+    fn follower(&self) -> Self {
+        let (mut settings, group) = (self.clone(), self.group.clone());
+        settings.reset = OffsetReset::Earliest;
+        settings.interceptors.insert(0, Arc::new(Filter(move |record: &Record| is_for_group(record, &group))));
+        settings
+    }
+
+    fn blueprint(&self, suffix: &str, runner: Runner, guard: OutageGuard) -> Blueprint {
+        let group = format!("{}{suffix}", self.group);
+        let reads = match &self.subscription {
+            Subscription::Topics(topics) => {
+                Subscription::Topics(topics.iter().map(|it| format!("{it}{suffix}")).collect())
+            }
+            pattern => pattern.clone(),
+        };
+        let chain_suffix = self.retry_topics.as_ref().map(|_| suffix.to_owned());
+        let on_retry_topic = chain_suffix.as_ref().is_some_and(|suffix| !suffix.is_empty());
+        let origin = Arc::new(Origin { group: self.group.clone(), chain_suffix });
+        let policy = self.effective_policy();
+        Blueprint {
+            cluster: Arc::clone(&self.kafka.cluster),
+            consumer: ConsumerSettings {
+                group: group.clone(),
+                topics: reads.for_client(),
+                instance_id: self.instance_id.clone(),
+                protocol: self.protocol,
+                reset: self.reset,
+                session_timeout: self.session_timeout,
+                properties: self.properties.clone(),
+            },
+            needs: Needs {
+                reads,
+                recoverer: suffix.is_empty().then(|| Arc::clone(&self.recoverer)),
+                create: self.create_topics,
+            },
+            rules: Rules {
+                order: self.order,
+                mode: self.mode,
+                batching: self.batching,
+                concurrency: self.effective_concurrency(),
+                policy: policy.clone(),
+                origin: Arc::clone(&origin),
+                guard: guard.clone(),
+                delayed: on_retry_topic,
+                stop_when_fenced: self.stop_when_fenced,
+                stop_timeout: self.stop_timeout,
+                revoke_timeout: REVOKE_TIMEOUT,
+                idle_after: self.idle_after.filter(|_| suffix.is_empty()),
+                budgets: Budgets::default(),
+            },
+            context: Context {
+                producers: self.kafka.producers.clone(),
+                mode: self.mode,
+                streams: self.kafka.cluster.streams().filter(|_| self.mode == CommitMode::Alone),
+                deadline: self.effective_deadline(),
+                interceptors: self.interceptors.clone(),
+                delivery_attempt_header: self.delivery_attempt_header,
+                on_retry_topic,
+                recoverer: Arc::clone(&self.recoverer),
+                policy,
+                origin,
+                guard,
+            },
+            runner,
+            announcer: Announcer { group, observers: self.observers.clone() },
+        }
+    }
+
+    fn effective_policy(&self) -> Policy {
+        let usual = if self.retry_topics.is_some() { 1 } else { Retries::DEFAULT_ATTEMPTS };
+        let retries = Retries::new(self.max_attempts.unwrap_or(usual), self.policy.backoff);
+        Policy { after_rollback: self.after_rollback.clone().unwrap_or(Arc::new(retries)), ..self.policy.clone() }
+    }
+
+    fn effective_concurrency(&self) -> usize {
+        let cache = self.kafka.producers.settings().pool_size.limit().filter(|_| self.mode == CommitMode::Alone);
+        // Half of the pool is left for transactions that handlers nest.
+        self.concurrency.unwrap_or(cache.map_or(DEFAULT_CONCURRENCY, |cache| (cache / 2).max(1)))
+    }
+
+    fn effective_deadline(&self) -> Duration {
+        self.deadline.unwrap_or(match self.mode {
+            CommitMode::Grouped => DEFAULT_DEADLINE,
+            // A tenth is left for the commit.
+            CommitMode::Alone => self.kafka.producers.settings().transaction_timeout.mul_f64(0.9),
+        })
+    }
+}

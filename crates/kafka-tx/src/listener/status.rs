@@ -1,0 +1,94 @@
+//! What a listener is doing, and why if it is not getting on.
+
+use std::fmt;
+
+use crate::{Error, TopicPartition};
+
+/// What a listener is doing.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum Status {
+    /// It handles whatever comes.
+    Running,
+    /// It has been [paused](crate::ListenerHandle::pause), and no handler is running any more.
+    Paused,
+    /// Something is held up, and is being tried again. Nothing is lost, and other partitions may be going on.
+    Stalled(Vec<Stall>),
+    /// It is finishing what it has started.
+    Stopping,
+    /// It has ended: as it was asked to, or with this error.
+    Stopped(Option<Error>),
+}
+
+impl Status {
+    /// The status of several listeners as one.
+    pub(super) fn of_all(all: &[Self]) -> Self {
+        let stalls = all.iter().filter_map(|it| if let Self::Stalled(stalls) = it { Some(stalls) } else { None });
+        let stalls: Vec<_> = stalls.flatten().cloned().collect();
+        if all.iter().all(|it| matches!(it, Self::Stopped(_))) {
+            Self::Stopped(all.iter().find_map(|it| if let Self::Stopped(error) = it { error.clone() } else { None }))
+        } else if all.iter().any(|it| matches!(it, Self::Stopping | Self::Stopped(_))) {
+            Self::Stopping
+        } else if !stalls.is_empty() {
+            Self::Stalled(stalls)
+        } else if all.iter().all(|it| matches!(it, Self::Paused)) {
+            Self::Paused
+        } else {
+            Self::Running
+        }
+    }
+
+    pub(super) fn says_the_same_as(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Stalled(these), Self::Stalled(those)) => these == those,
+            _ => std::mem::discriminant(self) == std::mem::discriminant(other),
+        }
+    }
+}
+
+/// One thing that a listener is waiting for.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stall {
+    /// Which step is held up.
+    pub kind: StallKind,
+    /// The partition that waits, unless all of them do.
+    pub partition: Option<TopicPartition>,
+    /// The cause, for people to read.
+    pub reason: String,
+}
+
+/// Which step a [`Stall`] holds up.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum StallKind {
+    /// The consumer cannot reach the group, or cannot read.
+    Consumer,
+    /// The group's offset is not known yet, perhaps because another transaction is still open.
+    Offsets,
+    /// The handler fails with a transient error.
+    Handler,
+    /// The [outage guard](crate::ListenerBuilder::outage_guard) has tripped.
+    Outage,
+    /// The recoverer fails, or what it sends is refused.
+    Recovery,
+    /// A topic that was sent to is missing, or may not be written.
+    Output,
+    /// Transactions fail, or no producer is available.
+    Commit,
+}
+
+impl Stall {
+    pub(super) fn new(kind: StallKind, partition: Option<TopicPartition>, reason: String) -> Self {
+        Self { kind, partition, reason }
+    }
+}
+
+impl fmt::Display for Stall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.partition {
+            Some(partition) => write!(f, "{partition} waits: {}", self.reason),
+            None => f.write_str(&self.reason),
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Which topics a listener reads.
+
+use regex_lite::Regex;
+
+use crate::Error;
+use crate::record::check_topic_name;
+use crate::recovery::AnyRecoverer;
+
+#[derive(Debug, Clone)]
+pub(crate) enum Subscription {
+    Topics(Vec<String>),
+    Pattern(String),
+}
+
+/// As in Java, the whole name has to match. The leading `^` is also how the client tells a pattern from a name.
+fn anchored(pattern: &str) -> String {
+    format!("^({pattern})$")
+}
+
+impl Subscription {
+    pub(super) fn check(&self) -> Result<(), Error> {
+        match self {
+            Self::Topics(topics) if topics.is_empty() => Err(Error::config("the listener has no topics: name one")),
+            Self::Topics(topics) => topics.iter().try_for_each(|topic| check_topic_name(topic)).map_err(Error::config),
+            Self::Pattern(pattern) => {
+                crate::config::check_name("pattern", pattern)?;
+                let unusable = |error| Error::config(format!("the topic pattern {pattern:?} is not usable: {error}"));
+                Regex::new(pattern).map(drop).map_err(unusable)
+            }
+        }
+    }
+
+    /// What the client subscribes to.
+    pub(super) fn for_client(&self) -> Vec<String> {
+        match self {
+            Self::Topics(topics) => {
+                topics.iter().collect::<std::collections::BTreeSet<_>>().into_iter().cloned().collect()
+            }
+            Self::Pattern(pattern) => vec![anchored(pattern)],
+        }
+    }
+
+    /// Those of `topics` that it reads.
+    pub(crate) fn among(&self, mut topics: Vec<String>) -> Vec<String> {
+        match self {
+            Self::Topics(own) => topics.retain(|topic| own.contains(topic)),
+            Self::Pattern(pattern) => {
+                let regex = Regex::new(&anchored(pattern));
+                topics.retain(|topic| regex.as_ref().is_ok_and(|regex| regex.is_match(topic)));
+            }
+        }
+        topics
+    }
+
+    /// Where failed records of `topic` go. It is an error if they would be read again from there.
+    pub(super) fn written_for(&self, topic: &str, recoverer: &dyn AnyRecoverer) -> Result<Vec<String>, Error> {
+        let written = recoverer.written_topics(topic);
+        written.iter().try_for_each(|name| check_topic_name(name)).map_err(Error::config)?;
+        match self.among(written.clone()).first() {
+            None => Ok(written),
+            Some(own) => Err(Error::config(format!(
+                "the listener would read {own:?}, where it puts the failed records of {topic:?}: leave that out of its \
+                 topics or its pattern, and use `dead_letter_handler` to see dead letters"
+            ))),
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! What all producers of one factory share.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::SuffixStrategy;
+use super::routes::Routes;
+use crate::config::Settings;
+
+/// A producer was made or closed. See [`KafkaBuilder::on_producer_event`](crate::KafkaBuilder::on_producer_event).
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ProducerEvent<'a> {
+    /// The producer has connected and is ready.
+    #[non_exhaustive]
+    Created {
+        /// Its `client.id`.
+        client_id: &'a str,
+        /// Its `transactional.id`, unless it is the plain producer.
+        transactional_id: Option<&'a str>,
+    },
+    /// The producer's threads and sockets are gone, and its id is free again.
+    #[non_exhaustive]
+    Closed {
+        /// Its `client.id`.
+        client_id: &'a str,
+        /// Its `transactional.id`, unless it was the plain producer.
+        transactional_id: Option<&'a str>,
+    },
+}
+
+pub(crate) type OnEvent = Arc<dyn Fn(ProducerEvent<'_>) + Send + Sync>;
+
+pub(crate) struct Context {
+    pub(crate) settings: Settings,
+    pub(super) suffixes: Arc<dyn SuffixStrategy>,
+    pub(super) routes: Routes,
+    observers: Vec<OnEvent>,
+    producers_made: AtomicU64,
+}
+
+impl Context {
+    pub(crate) fn new(settings: Settings, suffixes: Arc<dyn SuffixStrategy>, observers: Vec<OnEvent>) -> Self {
+        Self { settings, suffixes, routes: Routes::default(), observers, producers_made: AtomicU64::new(0) }
+    }
+
+    pub(super) fn next_client_id(&self) -> String {
+        let number = self.producers_made.fetch_add(1, Ordering::Relaxed) + 1;
+        format!("{}-{number}", self.settings.client_id.as_deref().unwrap_or("kafka-tx-producer"))
+    }
+
+    pub(super) fn announce(&self, event: ProducerEvent<'_>) {
+        tracing::debug!(?event);
+        for observer in &self.observers {
+            // The panic has been printed, and must not cost the pool a producer.
+            let _ = catch_unwind(AssertUnwindSafe(|| observer(event)));
+        }
+    }
+}

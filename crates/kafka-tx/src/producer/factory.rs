@@ -1,0 +1,157 @@
+//! Where templates, managers and listeners get their producers.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+
+use super::group::Group;
+use super::plain::Plain;
+use super::{Context, Pool};
+use crate::config::Settings;
+use crate::record::Sends;
+use crate::{Error, Receipt};
+
+/// Chooses the producers for a [`Template`](crate::Template) or a [`TransactionManager`](crate::TransactionManager).
+///
+/// [`ProducerPool`] is the usual factory. Write your own to route among several pools:
+///
+/// ```
+/// use std::collections::HashMap;
+/// use kafka_tx::{Error, ErrorKind, ProducerFactory, ProducerPool};
+///
+/// tokio::task_local!(static TENANT: String);
+///
+/// struct ByTenant(HashMap<String, ProducerPool>);
+///
+/// impl ProducerFactory for ByTenant {
+///     fn transaction_capable(&self) -> bool {
+///         self.0.values().all(ProducerPool::transaction_capable)
+///     }
+///
+///     fn pool(&self) -> Result<ProducerPool, Error> {
+///         let pool = TENANT.try_with(|tenant| self.0.get(tenant).cloned()).ok().flatten();
+///         pool.ok_or_else(|| Error::new(ErrorKind::Config, "unknown tenant"))
+///     }
+/// }
+/// ```
+pub trait ProducerFactory: Send + Sync + 'static {
+    /// Whether every pool that this factory returns can do transactions.
+    fn transaction_capable(&self) -> bool;
+
+    /// The pool for the work at hand. It is called in the caller's task, for every scope and every send.
+    fn pool(&self) -> Result<ProducerPool, Error>;
+}
+
+impl<F: ProducerFactory + ?Sized> ProducerFactory for Arc<F> {
+    fn transaction_capable(&self) -> bool {
+        F::transaction_capable(self)
+    }
+
+    fn pool(&self) -> Result<ProducerPool, Error> {
+        F::pool(self)
+    }
+}
+
+/// The producers of one [`Kafka`](crate::Kafka). Clones share them, and they close when the last clone is dropped.
+#[derive(Clone)]
+pub struct ProducerPool(Arc<Inner>);
+
+struct Inner {
+    id: u64,
+    context: Arc<Context>,
+    lanes: Mutex<HashMap<String, Lane>>,
+    plain: Plain,
+}
+
+/// The two ways to commit under one prefix.
+#[derive(Clone)]
+pub(crate) struct Lane {
+    pub(crate) pool: Arc<Pool>,
+    pub(crate) group: Arc<Group>,
+}
+
+impl ProducerPool {
+    pub(crate) async fn connect(context: Context) -> Result<Self, Error> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let (id, context) = (NEXT_ID.fetch_add(1, Ordering::Relaxed), Arc::new(context));
+        let (plain, mut lanes) = (Plain::new(Arc::clone(&context)), HashMap::new());
+        let Settings { prefix, connect_timeout, .. } = &context.settings;
+        if let Some(prefix) = prefix {
+            let lane = Lane::new(&context, prefix)?;
+            lane.pool.warm_up(*connect_timeout).await?;
+            lane.pool.start_sweeping();
+            lanes.insert(prefix.clone(), lane);
+        } else {
+            plain.worker(*connect_timeout).await?;
+        }
+        Ok(Self(Arc::new(Inner { id, context, lanes: Mutex::new(lanes), plain })))
+    }
+
+    /// Whether it has a prefix, and so can do transactions.
+    pub fn transaction_capable(&self) -> bool {
+        self.settings().prefix.is_some()
+    }
+
+    /// Closes the idle producers and waits for that. Busy ones finish their transactions and close then.
+    ///
+    /// The pool stays usable, and makes new producers as needed. If this is cancelled, the closing goes on.
+    pub async fn reset(&self) {
+        let lanes: Vec<_> = self.0.lanes.lock().values().cloned().collect();
+        tokio::join!(join_all(lanes.iter().map(|lane| lane.pool.reset())), self.0.plain.reset());
+    }
+
+    pub(crate) fn id(&self) -> u64 {
+        self.0.id
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.0.context.settings
+    }
+
+    /// The lane for `prefix`, or else for the pool's own.
+    pub(crate) fn lane(&self, prefix: Option<&str>) -> Result<Lane, Error> {
+        let own = self.settings().prefix.as_deref().ok_or_else(Self::not_transactional)?;
+        let (prefix, mut lanes) = (prefix.unwrap_or(own), self.0.lanes.lock());
+        if let Some(lane) = lanes.get(prefix) {
+            return Ok(lane.clone());
+        }
+        let lane = Lane::new(&self.0.context, prefix)?;
+        lanes.insert(prefix.to_owned(), lane.clone());
+        Ok(lane)
+    }
+
+    pub(crate) fn not_transactional() -> Error {
+        Error::config("this needs transactions, and the producer factory cannot do them: set `transaction_id_prefix`")
+    }
+
+    pub(crate) async fn send_plain(&self, sends: Sends) -> Result<Receipt, Error> {
+        self.0.plain.send(sends).await
+    }
+}
+
+impl Lane {
+    fn new(context: &Arc<Context>, prefix: &str) -> Result<Self, Error> {
+        let pool = Pool::new(Arc::clone(context), prefix)?;
+        Ok(Self { group: Group::new(Arc::clone(&pool)), pool })
+    }
+}
+
+impl ProducerFactory for ProducerPool {
+    fn transaction_capable(&self) -> bool {
+        ProducerPool::transaction_capable(self)
+    }
+
+    fn pool(&self) -> Result<ProducerPool, Error> {
+        Ok(self.clone())
+    }
+}
+
+impl fmt::Debug for ProducerPool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ProducerPool").field("prefix", &self.settings().prefix).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,136 @@
+//! Lets concurrent callers share transactions.
+//!
+//! There is no linger: a caller that finds the group idle is committed at once, and under load a transaction carries
+//! whoever arrived while the one before it was committing.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+
+use super::{Pool, Setback, ship};
+use crate::record::Span;
+use crate::{Error, ErrorKind};
+
+/// The most that may wait, be it for callers that have since gone. More callers wait for room.
+const QUEUED_BYTES: usize = 32 << 20;
+const TRANSACTION_BYTES: usize = 8 << 20;
+/// What a waiting caller costs beyond its records.
+const CALLER_BYTES: usize = 512;
+
+pub(crate) struct Group {
+    pool: Arc<Pool>,
+    room: Arc<Semaphore>,
+    queue: Mutex<Queue>,
+}
+
+#[derive(Default)]
+struct Queue {
+    callers: VecDeque<Caller>,
+    committing: bool,
+}
+
+struct Caller {
+    span: Span,
+    room: OwnedSemaphorePermit,
+    reply: oneshot::Sender<Result<(), Error>>,
+}
+
+impl Caller {
+    fn answer(self, result: Result<(), Error>) {
+        if let Err(error) = &result {
+            self.span.fail(error);
+        }
+        let _ = self.reply.send(result);
+    }
+}
+
+impl Group {
+    pub(super) fn new(pool: Arc<Pool>) -> Arc<Self> {
+        Arc::new(Self { pool, room: Arc::new(Semaphore::new(QUEUED_BYTES)), queue: Mutex::default() })
+    }
+
+    /// Joins the next transaction. Cancelling this sends nothing; once it has returned, the commit runs to its end and
+    /// the receiver gets the outcome.
+    pub(crate) async fn submit(
+        self: &Arc<Self>,
+        span: Span,
+        bytes: usize,
+    ) -> Result<oneshot::Receiver<Result<(), Error>>, Error> {
+        let wait = self.pool.context.settings.operation_timeout;
+        let room = Arc::clone(&self.room).acquire_many_owned((bytes + CALLER_BYTES).min(QUEUED_BYTES) as u32);
+        let Ok(Ok(room)) = tokio::time::timeout(wait, room).await else {
+            let message = format!("earlier scopes have filled the queue, and Kafka has not made room within {wait:?}");
+            return Err(Error::new(ErrorKind::Unavailable, message));
+        };
+        let (reply, outcome) = oneshot::channel();
+        let mut queue = self.queue.lock();
+        queue.callers.push_back(Caller { span, room, reply });
+        if !std::mem::replace(&mut queue.committing, true) {
+            drop(queue);
+            tokio::spawn(Committer { group: Arc::clone(self), finished: false }.run());
+        }
+        Ok(outcome)
+    }
+}
+
+/// Commits until nobody waits. There is one at a time.
+struct Committer {
+    group: Arc<Group>,
+    finished: bool,
+}
+
+impl Committer {
+    async fn run(mut self) {
+        while let Some(mut callers) = self.next_callers() {
+            let pool = &self.group.pool;
+            let mut spans = Vec::new();
+            callers.iter().for_each(|caller| caller.span.append_to(&mut spans));
+            match ship(pool, spans, None, pool.context.settings.producer_wait()).await {
+                Err(Setback { error, culprit: Some(number) }) => {
+                    let mut end = 0;
+                    let owns_it = |caller: &Caller| {
+                        end += caller.span.len();
+                        number < end
+                    };
+                    let at = callers.iter().position(owns_it).unwrap_or_default();
+                    callers.remove(at).answer(Err(error));
+                    let mut queue = self.group.queue.lock();
+                    callers.into_iter().rev().for_each(|caller| queue.callers.push_front(caller));
+                }
+                result => {
+                    let result = result.map_err(|setback| setback.error);
+                    callers.into_iter().for_each(|caller| caller.answer(result.clone()));
+                }
+            }
+            // Callers that come straight back make this transaction rather than the one after.
+            tokio::task::yield_now().await;
+        }
+    }
+
+    fn next_callers(&mut self) -> Option<Vec<Caller>> {
+        let mut queue = self.group.queue.lock();
+        let mut bytes = 0;
+        let fits = |caller: &&Caller| {
+            let before = bytes;
+            bytes += caller.room.num_permits();
+            before < TRANSACTION_BYTES
+        };
+        let count = queue.callers.iter().take_while(fits).count();
+        self.finished = count == 0;
+        queue.committing = !self.finished;
+        (count > 0).then(|| queue.callers.drain(..count).collect())
+    }
+}
+
+/// If its runtime shuts down, callers from another must not wait for it for ever.
+impl Drop for Committer {
+    fn drop(&mut self) {
+        if !self.finished {
+            let Queue { callers, .. } = std::mem::take(&mut *self.group.queue.lock());
+            let error = Error::new(ErrorKind::Unavailable, "the runtime that was committing has shut down");
+            callers.into_iter().for_each(|caller| caller.answer(Err(error.clone())));
+        }
+    }
+}

@@ -1,0 +1,26 @@
+//! Producers: how they are made, pooled and driven. Nothing here knows of handlers or scopes.
+
+mod context;
+mod factory;
+mod group;
+mod lease;
+mod plain;
+mod pool;
+mod routes;
+mod session;
+mod shipment;
+mod slots;
+mod suffix;
+mod sweep;
+mod worker;
+
+pub use context::ProducerEvent;
+pub(crate) use context::{Context, OnEvent};
+pub use factory::{ProducerFactory, ProducerPool};
+pub(crate) use group::Group;
+pub(crate) use lease::Lease;
+pub(crate) use pool::Pool;
+pub(crate) use session::Session;
+pub(crate) use shipment::{Offsets, Setback, ship};
+pub use suffix::{NumberedSuffixes, SuffixStrategy};
+pub(crate) use worker::{Mailbox, gone};

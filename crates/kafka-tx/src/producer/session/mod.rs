@@ -1,0 +1,204 @@
+//! One producer's life, on its own thread: transactions, their true outcomes, and when it must be replaced.
+//!
+//! Everything here blocks.
+
+mod acks;
+mod send;
+
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use acks::Traffic;
+pub(super) use acks::{Rejection, SUSPICIOUS};
+
+use super::{Context, Offsets};
+use crate::client::{self, CommitFailure};
+use crate::{ConsumerOffsets, Error, ErrorKind};
+
+/// Whether a producer can be used again, and if not, what it leaves behind.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Health {
+    Ready,
+    /// It must be replaced, and has no transaction open.
+    Spent,
+    /// Someone else holds its id now.
+    Fenced,
+    /// It may have a transaction open, which only a new producer with its id can end.
+    Orphaning,
+}
+
+pub(crate) struct Session {
+    /// With each handle, the partition count that this producer has seen. Dropped before the client.
+    topics: HashMap<String, (Rc<client::Topic>, i32)>,
+    client: client::Producer,
+    context: Arc<Context>,
+    transactional: bool,
+    /// When the open transaction began.
+    began: Option<Instant>,
+    traffic: Traffic,
+    health: Health,
+}
+
+impl Session {
+    pub(super) fn open(
+        context: Arc<Context>,
+        client_id: &str,
+        transactional_id: Option<&str>,
+        timeout: Duration,
+        wake: impl Fn() + Send + Sync + 'static,
+    ) -> Result<Self, Error> {
+        let deadline = Instant::now() + timeout;
+        let client = client::Producer::new(&context.settings, client_id, transactional_id, wake)?;
+        client.connect(&context.settings.bootstrap, deadline)?;
+        let transactional = transactional_id.is_some();
+        if transactional {
+            client.init(deadline)?;
+        }
+        let traffic = Traffic::default();
+        Ok(Self { topics: HashMap::new(), client, context, transactional, began: None, traffic, health: Health::Ready })
+    }
+
+    pub(super) fn health(&self) -> Health {
+        match self.health {
+            Health::Ready if self.began.is_some() => Health::Orphaning,
+            Health::Ready if self.client.fatal_error().is_some() => Health::Spent,
+            health => health,
+        }
+    }
+
+    fn timeout(&self) -> Duration {
+        self.context.settings.operation_timeout
+    }
+
+    /// Starts a transaction, which reaches the broker only with its first record or offsets.
+    pub(crate) fn begin(&mut self) {
+        self.traffic = Traffic::default();
+        self.began = Some(Instant::now());
+        if let Err(error) = self.client.begin() {
+            self.health = Health::Spent;
+            self.doom(error.into());
+        }
+    }
+
+    /// Like [`begin`](Self::begin), but receipts stay open until the transaction has committed.
+    pub(super) fn begin_shared(&mut self) {
+        self.begin();
+        self.traffic.hold_receipts();
+    }
+
+    /// Adds offsets, while the records may still be in flight. A failure dooms the transaction.
+    pub(crate) fn send_offsets(
+        &mut self,
+        offsets: impl FnOnce() -> Result<ConsumerOffsets, Error>,
+    ) -> Result<(), Error> {
+        if let Some(rejection) = &self.traffic.doom {
+            return Err(rejection.error.clone());
+        }
+        offsets().and_then(|offsets| self.client.send_offsets(&offsets, self.timeout())).map_err(|error| {
+            // A failed record makes this call fail too, and is the better explanation.
+            self.serve();
+            self.doom(error.into()).error
+        })
+    }
+
+    /// Commits, or aborts if anything in the transaction has failed.
+    pub(crate) fn commit(&mut self, offsets: Option<&Offsets>) -> Result<(), Rejection> {
+        if let Some(offsets) = offsets {
+            // A failure dooms the transaction, and so comes back just below.
+            let _ = self.send_offsets(&**offsets);
+        }
+        if let Err(rejection) = self.await_acks() {
+            let _ = self.abort();
+            return Err(rejection);
+        }
+        let before = self.client.end_requests();
+        let result = self.client.commit(self.timeout());
+        let requests = self.client.end_requests() - before;
+        let Err(CommitFailure { error, unfinished }) = result else {
+            self.ended(requests);
+            self.traffic.release_receipts();
+            return Ok(());
+        };
+        let fenced = error.kind() == ErrorKind::Fenced;
+        // Fenced means aborted only if that answered the first request: an earlier one may have committed.
+        if !unfinished && (requests == 0 || (requests == 1 && fenced)) {
+            let rejection = self.doom(error.into());
+            let _ = self.abort();
+            return Err(rejection);
+        }
+        self.began = None;
+        self.health = if fenced { Health::Fenced } else { Health::Orphaning };
+        Err(Error::outcome_unknown(error).into())
+    }
+
+    /// Ends the open transaction, if any. It never commits after this, even if the broker could not be told.
+    pub(crate) fn abort(&mut self) -> Result<(), Error> {
+        if self.began.is_none() {
+            return Ok(());
+        }
+        let result = match &self.traffic.doom {
+            // Asking would only wait out another time-out or, with an expired id, bring a fenced producer back.
+            Some(Rejection { error, .. }) if self.health != Health::Ready => Err(error.clone()),
+            _ => {
+                let before = self.client.end_requests();
+                match self.client.abort(self.timeout()) {
+                    Ok(()) => {
+                        self.ended(self.client.end_requests() - before);
+                        Ok(())
+                    }
+                    Err(error) => {
+                        self.health = Health::Orphaning;
+                        Err(self.assess(error))
+                    }
+                }
+            }
+        };
+        self.began = None;
+        self.traffic.abandon();
+        result
+    }
+
+    /// Aborts what is open or, without transactions, lets what is in flight arrive.
+    pub(super) fn wind_down(&mut self) {
+        let _ = if self.transactional { self.abort() } else { self.flush() };
+    }
+
+    fn ended(&mut self, requests: u64) {
+        self.began = None;
+        // An unanswered request may still arrive, and would end this epoch's next transaction.
+        if requests > 1 {
+            self.health = Health::Spent;
+        }
+    }
+
+    /// Records why the transaction cannot commit. The first reason stands, and is returned.
+    fn doom(&mut self, mut rejection: Rejection) -> Rejection {
+        if let Some(first) = &self.traffic.doom {
+            return first.clone();
+        }
+        rejection.error = self.assess(rejection.error);
+        if self.transactional {
+            self.traffic.doom = Some(rejection.clone());
+        }
+        rejection
+    }
+
+    /// Notes what `error` means for this producer, and tells a time-out from the fence that it looks like.
+    fn assess(&mut self, error: Error) -> Error {
+        let limit = self.context.settings.transaction_timeout;
+        match error.kind() {
+            ErrorKind::Fenced if self.began.is_some_and(|began| began.elapsed() >= limit) => {
+                self.health = Health::Spent;
+                let message =
+                    format!("the broker aborted the transaction after its `transaction_timeout` of {limit:?}");
+                return Error::new(ErrorKind::TimedOut, message);
+            }
+            ErrorKind::Fenced => self.health = Health::Fenced,
+            ErrorKind::Unavailable if self.transactional => self.health = Health::Orphaning,
+            _ => {}
+        }
+        error
+    }
+}

@@ -1,0 +1,135 @@
+//! Sorting records into partitions, and queueing each partition's in one call.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::{Rejection, Session};
+use crate::client::{self, Tag, partition_for_key};
+use crate::producer::routes::Route;
+use crate::record::{Outgoing, Placement, Span};
+use crate::{Error, ErrorKind};
+
+/// The most bytes that wait for acknowledgement before more are queued.
+const IN_FLIGHT_BYTES: usize = 16 << 20;
+
+/// One topic's share of a send.
+struct Destination<'a> {
+    /// Its place in the transaction's list of topics.
+    index: usize,
+    name: &'a [u8],
+    handle: Rc<client::Topic>,
+    route: Route,
+    /// Records without a key share one partition per send, which keeps batches large.
+    keyless_partition: i32,
+    partitions: HashMap<i32, Vec<(Tag, Outgoing<'a>)>>,
+}
+
+impl Destination<'_> {
+    #[inline]
+    fn partition_of(&self, record: Outgoing<'_>) -> Option<i32> {
+        let exists = |partition| (0..self.route.partitions).contains(&partition);
+        match (record.placement(), record.key()) {
+            (Placement::Exactly(partition), _) => exists(partition).then_some(partition),
+            (Placement::Preferably(partition), _) if exists(partition) => Some(partition),
+            (_, Some(key)) => Some(partition_for_key(key, self.route.partitions)),
+            (_, None) => Some(self.keyless_partition),
+        }
+    }
+}
+
+impl Session {
+    /// Queues records without waiting for the broker. A failure dooms the transaction and fails their receipts.
+    pub(crate) fn send(&mut self, spans: &[Span]) {
+        let outcome = match &self.traffic.doom {
+            Some(rejection) => Err(rejection.clone()),
+            None => self.try_send(spans),
+        };
+        if let Err(rejection) = outcome {
+            let Rejection { error, .. } = self.doom(rejection);
+            self.traffic.fail_receipts(spans, &error);
+        }
+    }
+
+    fn try_send(&mut self, spans: &[Span]) -> Result<(), Rejection> {
+        let mut destinations: Vec<Destination<'_>> = Vec::new();
+        let mut at = 0;
+        for span in spans {
+            for index in span.range.clone() {
+                let record = span.sends.get(index);
+                let number = self.traffic.next_number();
+                let blame = |error| Rejection::of_record(error, number);
+                if destinations.get(at).is_none_or(|destination| destination.name != record.topic()) {
+                    at = destinations
+                        .iter()
+                        .position(|known| known.name == record.topic())
+                        .unwrap_or(destinations.len());
+                    if at == destinations.len() {
+                        destinations.push(self.destination(record.topic(), number).map_err(blame)?);
+                    }
+                }
+                let partition = match destinations[at].partition_of(record) {
+                    Some(partition) => partition,
+                    None => self.look_for_partition(&mut destinations[at], record).map_err(blame)?,
+                };
+                let (topic, batch_bytes) = (destinations[at].index, destinations[at].route.batch_bytes);
+                if !self.traffic.has_room(topic, partition, record.size(), batch_bytes, IN_FLIGHT_BYTES) {
+                    self.queue(&mut destinations);
+                    self.await_acks()?;
+                }
+                let promised = span.sends.promise(index).is_some();
+                self.traffic.add(topic, partition, record.size(), batch_bytes.is_some());
+                if promised {
+                    self.traffic.promise(number, Arc::clone(&span.sends), index);
+                }
+                destinations[at].partitions.entry(partition).or_default().push((Tag::new(number, promised), record));
+            }
+        }
+        self.queue(&mut destinations);
+        Ok(())
+    }
+
+    fn queue(&self, destinations: &mut [Destination<'_>]) {
+        for destination in destinations {
+            for (partition, records) in destination.partitions.drain() {
+                self.client.produce(&destination.handle, partition, &records);
+            }
+        }
+    }
+
+    fn destination<'a>(&mut self, name: &'a [u8], first_record: usize) -> Result<Destination<'a>, Error> {
+        let topic = &*String::from_utf8_lossy(name);
+        let (handle, route) = match (self.topics.get(topic), self.context.routes.cached(topic)) {
+            (Some((handle, seen)), Some(route)) if *seen == route.partitions => (Rc::clone(handle), route),
+            _ => self.refresh(topic)?,
+        };
+        Ok(Destination {
+            index: self.traffic.topic(topic, first_record),
+            name,
+            handle,
+            route,
+            keyless_partition: fastrand::i32(0..route.partitions),
+            partitions: HashMap::default(),
+        })
+    }
+
+    fn refresh(&mut self, topic: &str) -> Result<(Rc<client::Topic>, Route), Error> {
+        let handle = self.client.topic(topic)?;
+        let route = self.context.routes.fetch(topic, &self.client, self.timeout())?;
+        let handle = Rc::new(handle);
+        self.topics.insert(topic.to_owned(), (Rc::clone(&handle), route.partitions));
+        Ok((handle, route))
+    }
+
+    /// A partition that is not known may just be new.
+    fn look_for_partition(&mut self, destination: &mut Destination<'_>, record: Outgoing<'_>) -> Result<i32, Error> {
+        let topic = String::from_utf8_lossy(destination.name);
+        (_, destination.route) = self.refresh(&topic)?;
+        destination.partition_of(record).ok_or_else(|| {
+            let last = destination.route.partitions - 1;
+            let message = format!("a record names a partition that {topic:?} does not have: choose from 0 to {last}");
+            Error::new(ErrorKind::Refused, message)
+        })
+    }
+}

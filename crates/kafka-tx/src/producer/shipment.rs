@@ -1,0 +1,112 @@
+//! Committing the records of many units in one transaction, and finding the one to blame if the broker says no.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Pool;
+use super::session::Rejection;
+use crate::record::Span;
+use crate::{ConsumerOffsets, Error, ErrorKind};
+
+/// Supplies a transaction's offsets at the last moment, so that the group's generation is fresh. It may block.
+pub(crate) type Offsets = Arc<dyn Fn() -> Result<ConsumerOffsets, Error> + Send + Sync>;
+
+/// Each round at least halves a topic's batches, so this many take them from the largest to a single record.
+const MOST_ROUNDS: usize = 20;
+
+/// A shipment that did not commit, or may not have.
+#[derive(Debug)]
+pub(crate) struct Setback {
+    pub(crate) error: Error,
+    /// The record, counted from 0, that was refused or whose topic cannot be written. Without it the rest may pass.
+    pub(crate) culprit: Option<usize>,
+}
+
+impl From<Error> for Setback {
+    fn from(error: Error) -> Self {
+        Self { error, culprit: None }
+    }
+}
+
+/// Sends `spans` and `offsets` in one transaction, waiting up to `wait` for a producer.
+pub(crate) async fn ship(
+    pool: &Arc<Pool>,
+    spans: Vec<Span>,
+    offsets: Option<Offsets>,
+    wait: Duration,
+) -> Result<(), Setback> {
+    let spans: Arc<[Span]> = spans.into();
+    let mut rounds = 0;
+    loop {
+        let (records, offsets) = (Arc::clone(&spans), offsets.clone());
+        let attempt = pool.lease(wait).await?.finish(move |session| {
+            session.begin_shared();
+            session.send(&records);
+            session.commit(offsets.as_ref())
+        });
+        let Err(rejection) = attempt.await? else { return Ok(()) };
+        let error = rejection.error.clone();
+        narrow(pool, &spans, rejection, wait).await?;
+        rounds += 1;
+        if rounds == MOST_ROUNDS {
+            return Err(Error::caused_by(ErrorKind::Unavailable, "no one record is to blame", error).into());
+        }
+    }
+}
+
+/// Halves the suspects until one is left. Returns `Ok` if each half passes alone: then only the batch was too large,
+/// and the shipment can be sent again in smaller ones.
+async fn narrow(pool: &Arc<Pool>, spans: &[Span], mut rejection: Rejection, wait: Duration) -> Result<(), Setback> {
+    while rejection.suspects.len() > 1 {
+        let (front, back) = rejection.suspects.split_at(rejection.suspects.len() / 2);
+        let (front, back) = (select(spans, front), select(spans, back));
+        rejection = match probe(pool, &front, wait).await? {
+            Some(rejection) => rejection,
+            None => match probe(pool, &back, wait).await? {
+                Some(rejection) => rejection,
+                None => {
+                    limit_batches(pool, &front, &back);
+                    return Ok(());
+                }
+            },
+        };
+    }
+    Err(Setback { error: rejection.error, culprit: rejection.suspects.first().copied() })
+}
+
+/// Single records, each with its number in the whole shipment.
+type Selection = Vec<(usize, Span)>;
+
+fn select(spans: &[Span], numbers: &[usize]) -> Selection {
+    let records = spans.iter().flat_map(|span| span.range.clone().map(move |index| (span, index))).enumerate();
+    let wanted: foldhash::HashSet<_> = numbers.iter().collect();
+    records
+        .filter(|(number, _)| wanted.contains(number))
+        .map(|(number, (span, index))| (number, Span { sends: Arc::clone(&span.sends), range: index..index + 1 }))
+        .collect()
+}
+
+/// Offers records to the broker in a transaction that is always aborted.
+async fn probe(pool: &Arc<Pool>, selection: &Selection, wait: Duration) -> Result<Option<Rejection>, Error> {
+    let spans: Vec<_> = selection.iter().map(|(_, span)| span.clone()).collect();
+    let answer = pool.lease(wait).await?.finish(move |session| {
+        session.begin_shared();
+        session.send(&spans);
+        let answer = session.await_acks().err();
+        let _ = session.abort();
+        answer
+    });
+    let renumber = |Rejection { error, suspects }| {
+        let suspects = suspects.into_iter().map(|number: usize| selection[number].0).collect();
+        Rejection { error, suspects }
+    };
+    Ok(answer.await?.map(renumber))
+}
+
+fn limit_batches(pool: &Pool, front: &Selection, back: &Selection) {
+    let bytes = |half: &Selection| half.iter().flat_map(|(_, span)| span.records()).map(|record| record.size()).sum();
+    if let Some(record) = front.iter().flat_map(|(_, span)| span.records()).next() {
+        let topic = String::from_utf8_lossy(record.topic());
+        pool.context.routes.limit_batches(&topic, usize::max(bytes(front), bytes(back)));
+    }
+}

@@ -1,0 +1,173 @@
+//! Records as a listener reads them.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::arena::{Arena, Content};
+use super::{Header, TopicPartition};
+
+/// A whole record as it was read. Cloning is cheap.
+///
+/// It shares its memory with the records fetched beside it, so copy out what you keep for long.
+#[derive(Clone)]
+pub struct Record {
+    chunk: Arc<Chunk>,
+    index: u32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum TimestampType {
+    None,
+    CreateTime,
+    LogAppendTime,
+}
+
+/// A record's parts, on their way into a [`Chunk`].
+pub(crate) struct Fields<'a> {
+    pub(crate) offset: i64,
+    pub(crate) timestamp: i64,
+    pub(crate) timestamp_type: TimestampType,
+    pub(crate) key: Option<&'a [u8]>,
+    pub(crate) value: Option<&'a [u8]>,
+    pub(crate) headers: &'a [Header<'a>],
+}
+
+/// Records that were fetched together from one partition.
+pub(crate) struct Chunk {
+    source: TopicPartition,
+    arena: Arena,
+    entries: Vec<Entry>,
+}
+
+struct Entry {
+    offset: i64,
+    timestamp: i64,
+    timestamp_type: TimestampType,
+    content: Content,
+}
+
+impl Chunk {
+    pub(crate) fn with_capacity(source: TopicPartition, records: usize, bytes: usize) -> Self {
+        Self { source, arena: Arena::with_capacity(bytes), entries: Vec::with_capacity(records) }
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, fields: Fields<'_>) {
+        let Fields { offset, timestamp, timestamp_type, key, value, headers } = fields;
+        let content = self.arena.put_content(key, value, headers);
+        self.entries.push(Entry { offset, timestamp, timestamp_type, content });
+    }
+
+    /// Whether one more record could overflow the arena. Only a fetch that unpacks to gigabytes gets here.
+    #[inline]
+    pub(crate) fn is_full(&self) -> bool {
+        self.arena.len() > 1 << 30
+    }
+
+    pub(crate) fn into_records(self) -> impl Iterator<Item = Record> {
+        let count = self.entries.len() as u32;
+        let chunk = Arc::new(self);
+        (0..count).map(move |index| Record { chunk: Arc::clone(&chunk), index })
+    }
+}
+
+impl Record {
+    #[inline]
+    fn entry(&self) -> &Entry {
+        &self.chunk.entries[self.index as usize]
+    }
+
+    /// The topic it was read from.
+    pub fn topic(&self) -> &str {
+        self.chunk.source.topic()
+    }
+
+    /// The partition it was read from.
+    pub fn partition(&self) -> i32 {
+        self.chunk.source.partition()
+    }
+
+    /// Its offset in that partition.
+    #[inline]
+    pub fn offset(&self) -> i64 {
+        self.entry().offset
+    }
+
+    /// Its timestamp in milliseconds since the Unix epoch, or -1 if it has none.
+    pub fn timestamp_millis(&self) -> i64 {
+        self.entry().timestamp
+    }
+
+    /// The key, unless it is null.
+    #[inline]
+    pub fn key(&self) -> Option<&[u8]> {
+        self.chunk.arena.get(self.entry().content.key)
+    }
+
+    /// The value, unless this is a tombstone.
+    #[inline]
+    pub fn value(&self) -> Option<&[u8]> {
+        self.chunk.arena.get(self.entry().content.value)
+    }
+
+    /// Every header, in order.
+    pub fn headers(&self) -> impl DoubleEndedIterator<Item = Header<'_>> + ExactSizeIterator {
+        self.chunk.arena.headers(&self.entry().content)
+    }
+
+    /// The value of the last header with this name, unless there is none or it is null.
+    pub fn header(&self, name: &str) -> Option<&[u8]> {
+        self.headers().rfind(|header| header.name == name.as_bytes())?.value
+    }
+
+    /// A copy that ends with this header, in place of any of that name.
+    pub(crate) fn with_header(&self, name: &str, value: &[u8]) -> Self {
+        let header = Header { name: name.as_bytes(), value: Some(value) };
+        let headers: Vec<_> = self.headers().filter(|old| old.name != header.name).chain([header]).collect();
+        let Entry { offset, timestamp, timestamp_type, .. } = *self.entry();
+        let mut chunk = Chunk::with_capacity(self.chunk.source.clone(), 1, self.size());
+        let (key, value) = (self.key(), self.value());
+        chunk.push(Fields { offset, timestamp, timestamp_type, key, value, headers: &headers });
+        Self { chunk: Arc::new(chunk), index: 0 }
+    }
+
+    pub(crate) fn source(&self) -> &TopicPartition {
+        &self.chunk.source
+    }
+
+    pub(crate) fn timestamp_type(&self) -> TimestampType {
+        self.entry().timestamp_type
+    }
+
+    #[inline]
+    pub(crate) fn size(&self) -> usize {
+        self.entry().content.size as usize
+    }
+}
+
+#[cfg(test)]
+impl Record {
+    pub(crate) fn sample(partition: i32, offset: i64, key: Option<&[u8]>) -> Self {
+        let mut chunk = Chunk::with_capacity(TopicPartition::new("in", partition), 1, 0);
+        chunk.push(Fields {
+            offset,
+            timestamp: 1,
+            timestamp_type: TimestampType::None,
+            key,
+            value: None,
+            headers: &[],
+        });
+        Self { chunk: Arc::new(chunk), index: 0 }
+    }
+}
+
+/// Leaves out the key, value and headers, which may be secret.
+impl fmt::Debug for Record {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Record")
+            .field("topic", &self.topic())
+            .field("partition", &self.partition())
+            .field("offset", &self.offset())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,41 @@
+//! A consumer group's offsets, to be committed in a transaction.
+
+use super::TopicPartition;
+
+/// Offsets of a consumer that you run yourself, for [`Tx::send_offsets`](crate::Tx::send_offsets).
+///
+/// Listeners commit their own offsets and have no need of this.
+#[derive(Debug, Clone)]
+#[must_use = "offsets do nothing until they are sent"]
+pub struct ConsumerOffsets {
+    pub(crate) group: String,
+    pub(crate) member: Option<Member>,
+    pub(crate) offsets: Vec<(TopicPartition, i64)>,
+}
+
+/// Who commits, so that the broker can reject a consumer that has been put out of its group.
+#[derive(Debug, Clone)]
+pub(crate) struct Member {
+    pub(crate) id: String,
+    pub(crate) generation: i32,
+    pub(crate) instance_id: Option<String>,
+}
+
+impl ConsumerOffsets {
+    /// For a member of `group`. The broker rejects the transaction if that member or generation is out of date.
+    pub fn for_member(group: impl Into<String>, member_id: impl Into<String>, generation: i32) -> Self {
+        let member = Member { id: member_id.into(), generation, instance_id: None };
+        Self { member: Some(member), ..Self::for_group(group) }
+    }
+
+    /// For a consumer that assigns its own partitions. Nothing then stops two such consumers from both committing.
+    pub fn for_group(group: impl Into<String>) -> Self {
+        Self { group: group.into(), member: None, offsets: Vec::new() }
+    }
+
+    /// Adds a partition. `next` is the offset to read next: one past the last record handled.
+    pub fn offset(mut self, topic: &str, partition: i32, next: i64) -> Self {
+        self.offsets.push((TopicPartition::new(topic, partition), next));
+        self
+    }
+}

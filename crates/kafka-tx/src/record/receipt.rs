@@ -1,0 +1,79 @@
+//! Where a send landed.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use tokio::sync::SetOnce;
+
+use crate::{Error, ErrorKind};
+
+/// Where the broker stored a record.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Delivery {
+    /// The partition it was written to.
+    pub partition: i32,
+    /// Its offset there.
+    pub offset: i64,
+}
+
+/// The means to learn where a send landed: `.await` it, or drop it. A failed send dooms its transaction either way.
+///
+/// In a transaction committed [alone](crate::CommitMode::Alone), it waits for the broker's acknowledgement. The
+/// record can still be aborted after that.
+///
+/// In a [grouped](crate::CommitMode::Grouped) one, nothing is sent until the handler or scope has returned, so waiting
+/// could only deadlock. There it never waits: it gives the delivery once the group has committed, as in an
+/// [`after_commit`](crate::Tx::after_commit) hook, and [`ErrorKind::Conflict`] before.
+#[derive(Debug)]
+pub struct Receipt {
+    result: Arc<SetOnce<Result<Delivery, Error>>>,
+    waits: bool,
+}
+
+/// The sender's end of a [`Receipt`].
+#[derive(Debug, Default)]
+pub(crate) struct Promise(Arc<SetOnce<Result<Delivery, Error>>>);
+
+impl Promise {
+    #[inline]
+    pub(crate) fn receipt(&self, waits: bool) -> Receipt {
+        Receipt { result: Arc::clone(&self.0), waits }
+    }
+
+    /// False once the receipt has been dropped, as most are.
+    #[inline]
+    pub(crate) fn is_wanted(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+
+    /// The first result stands.
+    pub(crate) fn fulfil(&self, result: Result<Delivery, Error>) {
+        let _ = self.0.set(result);
+    }
+}
+
+impl Drop for Promise {
+    fn drop(&mut self) {
+        if self.is_wanted() && !self.0.initialized() {
+            let message = "the record's transaction ended before the record was acknowledged";
+            self.fulfil(Err(Error::new(ErrorKind::NoTransaction, message)));
+        }
+    }
+}
+
+impl IntoFuture for Receipt {
+    type Output = Result<Delivery, Error>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async move {
+            if self.waits || self.result.initialized() {
+                return self.result.wait().await.clone();
+            }
+            let message = "a grouped send has no offset until its group has committed: \
+                await the receipt in an `after_commit` hook or after the scope";
+            Err(Error::new(ErrorKind::Conflict, message))
+        })
+    }
+}

@@ -1,0 +1,214 @@
+//! Encoded records that wait to be sent.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::arena::{Arena, Content, Extent, wire_size};
+use super::{Header, Promise, check_topic_name};
+use crate::{Error, ErrorKind};
+
+/// How a record's partition is chosen.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Placement {
+    ByKey,
+    Exactly(i32),
+    /// This partition if the topic has it, else by key.
+    Preferably(i32),
+}
+
+/// An encoded record on its way into [`Sends`].
+pub(crate) struct Draft<'a> {
+    pub(crate) topic: &'a str,
+    pub(crate) placement: Placement,
+    pub(crate) timestamp: Option<i64>,
+    pub(crate) key: Option<&'a [u8]>,
+    pub(crate) value: Option<&'a [u8]>,
+    pub(crate) headers: &'a [Header<'a>],
+}
+
+impl Draft<'_> {
+    #[inline]
+    pub(crate) fn size(&self) -> usize {
+        wire_size(self.key, self.value, self.headers)
+    }
+
+    pub(crate) fn check_size(&self, max_unsent_bytes: usize) -> Result<(), Error> {
+        let (size, topic) = (self.size(), self.topic);
+        if size <= max_unsent_bytes {
+            return Ok(());
+        }
+        let message = format!(
+            "a record of {size} bytes for {topic:?} is over `max_unsent_bytes` ({max_unsent_bytes}): send less, or \
+             raise that and the topic's `max.message.bytes`"
+        );
+        Err(Error::new(ErrorKind::Refused, message))
+    }
+}
+
+/// Records in the order in which they were sent.
+#[derive(Debug, Default)]
+pub(crate) struct Sends {
+    arena: Arena,
+    entries: Vec<Entry>,
+    /// By index, for the few records whose receipt was kept.
+    promises: Vec<(u32, Promise)>,
+}
+
+#[derive(Debug)]
+struct Entry {
+    topic: Extent,
+    placement: Placement,
+    /// Zero for none.
+    timestamp: i64,
+    content: Content,
+}
+
+impl Sends {
+    pub(crate) fn with_capacity(records: usize, bytes: usize) -> Self {
+        Self { arena: Arena::with_capacity(bytes), entries: Vec::with_capacity(records), promises: Vec::new() }
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> u32 {
+        self.entries.len() as u32
+    }
+
+    /// The memory that it holds, used or not.
+    pub(crate) fn footprint(&self) -> usize {
+        self.arena.capacity() + self.entries.capacity() * size_of::<Entry>()
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, draft: Draft<'_>) -> Result<(), Error> {
+        let topic = match self.entries.last() {
+            Some(last) if self.arena.get(last.topic) == Some(draft.topic.as_bytes()) => last.topic,
+            _ => {
+                check_topic_name(draft.topic).map_err(|message| Error::new(ErrorKind::Refused, message))?;
+                self.arena.put(Some(draft.topic.as_bytes()))
+            }
+        };
+        let content = self.arena.put_content(draft.key, draft.value, draft.headers);
+        self.entries.push(Entry {
+            topic,
+            placement: draft.placement,
+            timestamp: draft.timestamp.unwrap_or(0),
+            content,
+        });
+        Ok(())
+    }
+
+    /// Ties a promise to the record pushed last.
+    pub(crate) fn promise_last(&mut self, promise: Promise) {
+        self.promises.push((self.len() - 1, promise));
+    }
+
+    /// Moves the records from `index` on into a new list.
+    pub(crate) fn split_off(&mut self, index: u32) -> Self {
+        let mut tail = Self::default();
+        for entry in self.entries.drain(index as usize..) {
+            let headers: Vec<_> = self.arena.headers(&entry.content).collect();
+            let (key, value) = (self.arena.get(entry.content.key), self.arena.get(entry.content.value));
+            let content = tail.arena.put_content(key, value, &headers);
+            tail.entries.push(Entry { topic: tail.arena.put(self.arena.get(entry.topic)), content, ..entry });
+        }
+        let kept = self.promises.partition_point(|&(at, _)| at < index);
+        tail.promises.extend(self.promises.drain(kept..).map(|(at, promise)| (at - index, promise)));
+        tail
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, index: u32) -> Outgoing<'_> {
+        Outgoing { sends: self, entry: &self.entries[index as usize] }
+    }
+
+    #[inline]
+    pub(crate) fn promise(&self, index: u32) -> Option<&Promise> {
+        let found = self.promises.binary_search_by_key(&index, |&(at, _)| at).ok()?;
+        Some(&self.promises[found].1)
+    }
+
+    pub(crate) fn into_span(self) -> Span {
+        Span { range: 0..self.len(), sends: Arc::new(self) }
+    }
+}
+
+/// One record of a [`Sends`].
+#[derive(Clone, Copy)]
+pub(crate) struct Outgoing<'a> {
+    sends: &'a Sends,
+    entry: &'a Entry,
+}
+
+impl<'a> Outgoing<'a> {
+    /// ASCII, as checked on the way in.
+    #[inline]
+    pub(crate) fn topic(self) -> &'a [u8] {
+        self.sends.arena.get(self.entry.topic).unwrap_or_default()
+    }
+
+    #[inline]
+    pub(crate) fn placement(self) -> Placement {
+        self.entry.placement
+    }
+
+    #[inline]
+    pub(crate) fn timestamp(self) -> Option<i64> {
+        (self.entry.timestamp != 0).then_some(self.entry.timestamp)
+    }
+
+    #[inline]
+    pub(crate) fn key(self) -> Option<&'a [u8]> {
+        self.sends.arena.get(self.entry.content.key)
+    }
+
+    #[inline]
+    pub(crate) fn value(self) -> Option<&'a [u8]> {
+        self.sends.arena.get(self.entry.content.value)
+    }
+
+    #[inline]
+    pub(crate) fn headers(self) -> impl ExactSizeIterator<Item = Header<'a>> {
+        self.sends.arena.headers(&self.entry.content)
+    }
+
+    #[inline]
+    pub(crate) fn size(self) -> usize {
+        self.entry.content.size as usize
+    }
+}
+
+/// Consecutive records of a [`Sends`] that can no longer change.
+#[derive(Debug, Clone)]
+pub(crate) struct Span {
+    pub(crate) sends: Arc<Sends>,
+    pub(crate) range: Range<u32>,
+}
+
+impl Span {
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.range.len()
+    }
+
+    pub(crate) fn records(&self) -> impl Iterator<Item = Outgoing<'_>> {
+        self.range.clone().map(|index| self.sends.get(index))
+    }
+
+    /// Appends this span to a list, as part of the last one if it follows on.
+    #[inline]
+    pub(crate) fn append_to(&self, spans: &mut Vec<Span>) {
+        match spans.last_mut() {
+            _ if self.range.is_empty() => {}
+            Some(last) if Arc::ptr_eq(&last.sends, &self.sends) && last.range.end == self.range.start => {
+                last.range.end = self.range.end;
+            }
+            _ => spans.push(self.clone()),
+        }
+    }
+
+    /// Fails the receipts that are still open.
+    pub(crate) fn fail(&self, error: &Error) {
+        let promises = self.range.clone().filter_map(|index| self.sends.promise(index));
+        promises.for_each(|promise| promise.fulfil(Err(error.clone())));
+    }
+}

@@ -1,0 +1,92 @@
+//! A failed attempt, as policies, recoverers and observers see it.
+
+use std::error::Error as StdError;
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Cause, Severity};
+use crate::Record;
+
+/// Which listener a failure happened in.
+#[derive(Debug)]
+pub(crate) struct Origin {
+    /// In a retry chain, the group that reads the main topic.
+    pub(crate) group: String,
+    /// In a retry chain, what this listener's topics add to the main ones' names. Empty for those themselves.
+    pub(crate) chain_suffix: Option<String>,
+}
+
+/// A record, and why an attempt at it failed. It displays as the error does.
+///
+/// For a batch it is the record that the handler named, or else the first.
+#[derive(Clone)]
+pub struct FailedAttempt {
+    pub(crate) record: Record,
+    pub(crate) cause: Arc<Cause>,
+    pub(crate) severity: Severity,
+    pub(crate) attempt: u32,
+    pub(crate) failures: u32,
+    /// How often the broker has refused what the recoverer sent.
+    pub(crate) refusals: u32,
+    pub(crate) origin: Arc<Origin>,
+}
+
+impl FailedAttempt {
+    /// The record, byte for byte as it was read.
+    pub fn record(&self) -> &Record {
+        &self.record
+    }
+
+    /// The attempt's number on this topic, from 1. Transient failures do not raise it.
+    pub fn attempt(&self) -> u32 {
+        self.attempt
+    }
+
+    /// How often the record has failed in a row, transient failures included. This is what a back-off grows with.
+    pub fn failures(&self) -> u32 {
+        self.failures
+    }
+
+    /// How the listener treats the error.
+    pub fn severity(&self) -> Severity {
+        self.severity
+    }
+
+    /// Whether the key or the value could not be decoded, so that the handler was not called.
+    pub fn is_undecodable(&self) -> bool {
+        matches!(*self.cause, Cause::Decode { .. })
+    }
+
+    /// The error, and then its sources.
+    pub fn errors(&self) -> impl Iterator<Item = &(dyn StdError + 'static)> {
+        self.cause.parts().flat_map(|part| part.causes())
+    }
+
+    /// The first error of type `E` among the [`errors`](Self::errors).
+    pub fn find<E: StdError + 'static>(&self) -> Option<&E> {
+        self.errors().find_map(|error| error.downcast_ref())
+    }
+
+    /// The record's topic or, if that is a retry topic, the one that it first came from.
+    pub fn main_topic(&self) -> &str {
+        let topic = self.record.topic();
+        self.origin.chain_suffix.as_ref().and_then(|suffix| topic.strip_suffix(suffix)).unwrap_or(topic)
+    }
+}
+
+impl fmt::Display for FailedAttempt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.cause.fmt(f)
+    }
+}
+
+impl fmt::Debug for FailedAttempt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FailedAttempt")
+            .field("record", &self.record)
+            .field("attempt", &self.attempt)
+            .field("severity", &self.severity)
+            .field("error", &self.cause.to_string())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,105 @@
+//! Why an attempt failed.
+
+use std::any::{Any, type_name};
+use std::error::Error as StdError;
+use std::fmt;
+use std::time::Duration;
+
+use super::failure::marks;
+use crate::config::LONGEST;
+use crate::error::boxed;
+use crate::{BoxError, ErrorKind};
+
+/// An error and the name of its type.
+#[derive(Debug)]
+pub(crate) struct Part {
+    type_name: &'static str,
+    pub(super) error: BoxError,
+}
+
+impl Part {
+    pub(crate) fn undecodable(error: BoxError) -> Self {
+        Self { type_name: "kafka_tx::DecodeFailed", error }
+    }
+
+    pub(super) fn chain(&self) -> impl Iterator<Item = &(dyn StdError + 'static)> {
+        // Bounded, since nothing stops an error from being its own source.
+        std::iter::successors(Some(&*self.error as &(dyn StdError + 'static)), |&error| error.source()).take(64)
+    }
+
+    /// The chain without this library's own markers, for people to read.
+    pub(super) fn causes(&self) -> impl Iterator<Item = &(dyn StdError + 'static)> {
+        self.chain().filter(|&error| !marks::is_marker(error))
+    }
+
+    pub(super) fn type_name(&self) -> &'static str {
+        self.chain().find_map(marks::type_name).unwrap_or(self.type_name)
+    }
+}
+
+#[derive(Debug)]
+pub(crate) enum Cause {
+    /// The handler failed, panicked or ran out of time, or what it sent was refused.
+    Handler(Part),
+    /// At least one of the two could not be decoded, so the handler was not called. `index` is the record's in its batch.
+    Decode { index: usize, key: Option<Part>, value: Option<Part> },
+}
+
+impl Cause {
+    pub(crate) fn handler<E: Into<BoxError> + 'static>(error: E) -> Self {
+        Self::Handler(Part { type_name: type_name::<E>(), error: boxed(error) })
+    }
+
+    pub(crate) fn panicked(payload: &(dyn Any + Send)) -> Self {
+        let text = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
+        let error = format!("the handler panicked: {}", text.unwrap_or("(no message)")).into();
+        Self::Handler(Part { type_name: "kafka_tx::HandlerPanicked", error })
+    }
+
+    pub(crate) fn overdue(deadline: Duration) -> Self {
+        let error = format!("the handler timed out: it ran past its `handler_deadline` of {deadline:?}").into();
+        Self::Handler(Part { type_name: "kafka_tx::HandlerTimedOut", error })
+    }
+
+    pub(super) fn parts(&self) -> impl Iterator<Item = &Part> {
+        let parts = match self {
+            Self::Handler(part) => [Some(part), None],
+            Self::Decode { key, value, .. } => [key.as_ref(), value.as_ref()],
+        };
+        parts.into_iter().flatten()
+    }
+
+    pub(super) fn chain(&self) -> impl Iterator<Item = &(dyn StdError + 'static)> {
+        self.parts().flat_map(Part::chain)
+    }
+
+    /// The kind of the first of this library's errors in it.
+    pub(crate) fn kind(&self) -> Option<ErrorKind> {
+        self.chain().find_map(marks::kind)
+    }
+
+    /// The record of the batch that it blames.
+    pub(crate) fn index(&self) -> Option<usize> {
+        match self {
+            Self::Handler(part) => part.chain().find_map(marks::index),
+            Self::Decode { index, .. } => Some(*index),
+        }
+    }
+
+    /// The pause that the handler asked for.
+    pub(crate) fn pause(&self) -> Option<Duration> {
+        self.chain().find_map(marks::pause).map(|pause| pause.min(LONGEST))
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Handler(part) => part.error.fmt(f),
+            Self::Decode { key: Some(part), .. } => write!(f, "cannot decode the key: {}", part.error),
+            Self::Decode { .. } => {
+                self.parts().try_for_each(|part| write!(f, "cannot decode the value: {}", part.error))
+            }
+        }
+    }
+}

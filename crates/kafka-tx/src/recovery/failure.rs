@@ -1,0 +1,153 @@
+//! How a handler says how seriously to take its error.
+
+use std::any::type_name;
+use std::error::Error as StdError;
+use std::fmt;
+use std::time::Duration;
+
+use crate::BoxError;
+use crate::error::boxed;
+
+/// Marks a handler's error as permanent or transient. An unmarked one gets a few attempts and then a dead letter.
+///
+/// The mark is found through `anyhow`, boxes, and any error that gives it as a `source`.
+///
+/// ```
+/// use kafka_tx::Failure;
+///
+/// async fn charge(amount: String) -> anyhow::Result<()> {
+///     let cents: u64 = amount.parse().map_err(Failure::permanent)?;
+///     call_the_bank(cents).await.map_err(Failure::transient)?;
+///     Ok(())
+/// }
+/// # async fn call_the_bank(_: u64) -> std::io::Result<()> { Ok(()) }
+/// ```
+#[derive(Debug)]
+pub struct Failure(Mark);
+
+/// The source of a [`Failure`], so that wrappers which hide their inner error still show the mark.
+#[derive(Debug)]
+struct Mark {
+    says: Says,
+    type_name: &'static str,
+    error: BoxError,
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Says {
+    Permanent,
+    Transient,
+    RetryAfter(Duration),
+    Index(usize),
+}
+
+/// How a listener treats a failed attempt.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Severity {
+    /// It is not retried, but recovered at once.
+    Permanent,
+    /// It is retried for as long as it takes, and never recovered.
+    Transient,
+    /// It is retried a few times, and then recovered.
+    Unmarked,
+}
+
+impl Failure {
+    /// Another attempt cannot help: the record goes to the recoverer at once.
+    pub fn permanent<E: Into<BoxError> + 'static>(error: E) -> Self {
+        Self::new(Says::Permanent, error)
+    }
+
+    /// The record is not at fault: it is tried again, with back-off, for as long as it takes. No attempt is used up.
+    pub fn transient<E: Into<BoxError> + 'static>(error: E) -> Self {
+        Self::new(Says::Transient, error)
+    }
+
+    /// Asks for the record again after `pause`, at most 24 days, like Spring's `nack`. No attempt is used up.
+    pub fn retry_after(pause: Duration) -> Self {
+        Self::new(Says::RetryAfter(pause), format!("the handler asked for the record again after {pause:?}"))
+    }
+
+    /// Names the record of a [`Batch`](crate::Batch) that `error` is about, which saves splitting the batch to find it.
+    ///
+    /// `error` may be another `Failure`. An index past the batch's end is ignored.
+    pub fn at<E: Into<BoxError> + 'static>(index: usize, error: E) -> Self {
+        Self::new(Says::Index(index), error)
+    }
+
+    fn new<E: Into<BoxError> + 'static>(says: Says, error: E) -> Self {
+        Self(Mark { says, type_name: type_name::<E>(), error: boxed(error) })
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.error.fmt(f)
+    }
+}
+
+impl StdError for Failure {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        Some(&self.0)
+    }
+}
+
+impl fmt::Display for Mark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.says {
+            Says::Permanent => f.write_str("a permanent failure"),
+            Says::Transient | Says::RetryAfter(_) => f.write_str("a transient failure"),
+            Says::Index(index) => write!(f, "a failure at index {index} of the batch"),
+        }
+    }
+}
+
+impl StdError for Mark {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        Some(&*self.error)
+    }
+}
+
+/// What the errors in a chain say about a failure. The outermost to say anything wins.
+pub(super) mod marks {
+    use super::*;
+    use crate::ErrorKind::*;
+    use crate::error::Tag;
+
+    type Link<'a> = &'a (dyn StdError + 'static);
+
+    fn says(error: Link<'_>) -> Option<Says> {
+        error.downcast_ref::<Mark>().map(|mark| mark.says)
+    }
+
+    pub(in crate::recovery) fn is_marker(error: Link<'_>) -> bool {
+        error.is::<Tag>() || error.is::<Mark>() || error.is::<Failure>()
+    }
+
+    pub(in crate::recovery) fn type_name(error: Link<'_>) -> Option<&'static str> {
+        error.downcast_ref::<Mark>().filter(|mark| !mark.error.is::<Failure>()).map(|mark| mark.type_name)
+    }
+
+    pub(in crate::recovery) fn kind(error: Link<'_>) -> Option<crate::ErrorKind> {
+        error.downcast_ref::<Tag>().map(|tag| tag.kind)
+    }
+
+    pub(in crate::recovery) fn severity(error: Link<'_>) -> Option<Severity> {
+        match (kind(error), says(error)) {
+            (Some(Refused | LimitExceeded), _) | (_, Some(Says::Permanent)) => Some(Severity::Permanent),
+            (Some(RolledBack | NoTransaction | Conflict | RecordFailed), _) => None,
+            // A failure of Kafka, the pool or the set-up is never the record's.
+            (Some(_), _) | (_, Some(Says::Transient | Says::RetryAfter(_))) => Some(Severity::Transient),
+            (None, _) => None,
+        }
+    }
+
+    pub(in crate::recovery) fn index(error: Link<'_>) -> Option<usize> {
+        if let Some(Says::Index(index)) = says(error) { Some(index) } else { None }
+    }
+
+    pub(in crate::recovery) fn pause(error: Link<'_>) -> Option<Duration> {
+        if let Some(Says::RetryAfter(pause)) = says(error) { Some(pause) } else { None }
+    }
+}

@@ -1,0 +1,207 @@
+//! The headers of dead letters and retry records, as Spring writes and reads them.
+//!
+//! This is a stored format: their names, order and encoding must not change.
+
+use std::fmt::Write;
+
+use super::{Cause, FailedAttempt, Part};
+use crate::record::{Draft, Placement, TimestampType};
+use crate::{Error, Header, Record, Tx};
+
+const MESSAGE_BYTES: usize = 1_024;
+const TRACE_BYTES: usize = 4_096;
+
+pub(crate) const DELIVERY_ATTEMPT: &str = "kafka_deliveryAttempt";
+const GROUP: &str = "kafka_dlt-original-consumer-group";
+const FIRST_TIMESTAMP: &str = "retry_topic-original-timestamp";
+const ATTEMPTS: &str = "retry_topic-attempts";
+const DUE: &str = "retry_topic-backoff-timestamp";
+
+/// The names below follow one of these.
+const PLAIN: &str = "kafka_dlt-";
+const CHAINED: &str = "kafka_";
+
+const CLASS: &str = "exception-fqcn";
+const CAUSE_CLASS: &str = "exception-cause-fqcn";
+const MESSAGE: &str = "exception-message";
+const TRACE: &str = "exception-stacktrace";
+const KEY_CLASS: &str = "key-exception-fqcn";
+const KEY_MESSAGE: &str = "key-exception-message";
+const KEY_TRACE: &str = "key-exception-stacktrace";
+/// These describe the latest failure only, so they cannot pile up from hop to hop.
+const REPLACED: [&str; 7] = [CLASS, CAUSE_CLASS, MESSAGE, TRACE, KEY_CLASS, KEY_MESSAGE, KEY_TRACE];
+
+const HANDLER_FAILED: &str = "kafka_tx::HandlerFailed";
+const DECODE_FAILED: &str = "kafka_tx::DecodeFailed";
+const UNDECODABLE: &str = "failed to deserialize";
+
+pub(super) type Added = Vec<(String, Vec<u8>)>;
+
+/// How much a copy says. One that its topic refuses is tried again with less.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Detail {
+    Full,
+    /// Where it came from, but not why.
+    OriginOnly,
+    /// The record as it was, which fits wherever the original did.
+    Bare,
+}
+
+/// Sends a copy of the failed record to `topic`. In a retry chain it is due at `due_millis`.
+pub(super) fn republish(
+    failed: &FailedAttempt,
+    tx: &Tx,
+    topic: &str,
+    detail: Detail,
+    due_millis: i64,
+    extra: Added,
+) -> Result<(), Error> {
+    let (record, chained) = (&failed.record, failed.origin.chain_suffix.is_some());
+    let prefix = if chained { CHAINED } else { PLAIN };
+    let mut added = Added::new();
+    if detail == Detail::Full {
+        added.extend(errors(&failed.cause).into_iter().map(|(name, text)| (format!("{prefix}{name}"), text.into())));
+    }
+    if detail != Detail::Bare {
+        // Further down a chain the first values stand.
+        let on_retry_topic = failed.main_topic() != record.topic();
+        added.extend(origin(failed, prefix).filter(|(name, _)| !on_retry_topic || record.header(name).is_none()));
+        if chained {
+            let first = timestamp(record, FIRST_TIMESTAMP).filter(|_| on_retry_topic);
+            let attempt = if on_retry_topic { chain_attempt(record) } else { 1 };
+            added.push((FIRST_TIMESTAMP.into(), shortest(first.unwrap_or(record.timestamp_millis()))));
+            added.push((ATTEMPTS.into(), (attempt + 1).to_be_bytes().into()));
+            added.push((DUE.into(), shortest(due_millis)));
+        }
+        added.extend(extra);
+    }
+    let is_replaced = |header: &Header<'_>| {
+        header.name.strip_prefix(prefix.as_bytes()).is_some_and(|name| REPLACED.iter().any(|it| it.as_bytes() == name))
+    };
+    let added = added.iter().map(|(name, value)| Header { name: name.as_bytes(), value: Some(value) });
+    tx.send_draft(Draft {
+        topic,
+        placement: Placement::Preferably(record.partition()),
+        timestamp: None,
+        key: record.key(),
+        value: record.value(),
+        headers: &record.headers().filter(|header| !is_replaced(header)).chain(added).collect::<Vec<_>>(),
+    })
+}
+
+/// The number of the attempt that a retry record is for. Anything missing or malformed is the first.
+pub(crate) fn chain_attempt(record: &Record) -> u32 {
+    let number = match record.header(ATTEMPTS) {
+        Some(&[byte]) => i32::from(byte as i8),
+        Some(&[a, b, c, d]) => i32::from_be_bytes([a, b, c, d]),
+        _ => 1,
+    };
+    if (1..=i32::from(i16::MAX)).contains(&number) { number as u32 } else { 1 }
+}
+
+/// When a retry record may be delivered, in milliseconds since the Unix epoch.
+pub(crate) fn due_millis(record: &Record) -> Option<i64> {
+    timestamp(record, DUE)
+}
+
+/// Whether a retry record is in `group`'s chain. Groups that read one topic share its retry topics.
+pub(crate) fn is_for_group(record: &Record, group: &str) -> bool {
+    record.header(GROUP).is_none_or(|named| named == group.as_bytes())
+}
+
+fn timestamp(record: &Record, name: &str) -> Option<i64> {
+    let bytes = record.header(name).filter(|bytes| bytes.len() <= 8)?;
+    let (&first, rest) = bytes.split_first()?;
+    Some(rest.iter().fold(i64::from(first as i8), |number, &byte| number << 8 | i64::from(byte)))
+}
+
+/// Two's complement in the fewest bytes, like Java's `BigInteger`.
+fn shortest(number: i64) -> Vec<u8> {
+    let sign_bits = if number < 0 { number.leading_ones() } else { number.leading_zeros() };
+    number.to_be_bytes()[(sign_bits as usize - 1) / 8..].to_vec()
+}
+
+fn errors(cause: &Cause) -> Vec<(&'static str, String)> {
+    let all = |class: &str, cause: &str, message: String, part| {
+        vec![(CLASS, class.into()), (CAUSE_CLASS, cause.into()), (MESSAGE, message), (TRACE, trace(part))]
+    };
+    match cause {
+        Cause::Handler(part) => {
+            let message = capped(format!("Listener failed; {}", part.error), MESSAGE_BYTES);
+            all(HANDLER_FAILED, part.type_name(), message, part)
+        }
+        Cause::Decode { key, value, .. } => {
+            let mut headers = Vec::new();
+            if let Some(part) = key {
+                headers.push((KEY_CLASS, DECODE_FAILED.into()));
+                // Spring has no such header for the key, and writes the value's in its place.
+                headers.extend(value.is_none().then(|| (CAUSE_CLASS, DECODE_FAILED.into())));
+                headers.extend([(KEY_MESSAGE, UNDECODABLE.into()), (KEY_TRACE, trace(part))]);
+            }
+            headers.extend(value.iter().flat_map(|part| all(DECODE_FAILED, DECODE_FAILED, UNDECODABLE.into(), part)));
+            headers
+        }
+    }
+}
+
+fn origin(failed: &FailedAttempt, prefix: &str) -> impl Iterator<Item = (String, Vec<u8>)> {
+    let record = &failed.record;
+    let timestamp_type = match record.timestamp_type() {
+        TimestampType::CreateTime => "CreateTime",
+        TimestampType::LogAppendTime => "LogAppendTime",
+        TimestampType::None => "NoTimestampType",
+    };
+    let headers: [(&str, Vec<u8>); 5] = [
+        ("topic", record.topic().into()),
+        ("partition", record.partition().to_be_bytes().into()),
+        ("offset", record.offset().to_be_bytes().into()),
+        ("timestamp", record.timestamp_millis().to_be_bytes().into()),
+        ("timestamp-type", timestamp_type.into()),
+    ];
+    let headers = headers.map(|(name, value)| (format!("{prefix}original-{name}"), value));
+    headers.into_iter().chain([(GROUP.into(), failed.origin.group.clone().into())])
+}
+
+/// The chain of causes, laid out like a Java trace.
+fn trace(part: &Part) -> String {
+    let mut trace = String::from(part.type_name());
+    for (depth, cause) in part.causes().enumerate() {
+        let _ = write!(trace, "{}: {cause}", if depth == 0 { "" } else { "\nCaused by" });
+    }
+    capped(trace, TRACE_BYTES)
+}
+
+fn capped(mut text: String, bytes: usize) -> String {
+    text.truncate(text.floor_char_boundary(bytes));
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_header(name: &str, value: &[u8]) -> Record {
+        Record::sample(0, 0, None).with_header(name, value)
+    }
+
+    #[test]
+    fn timestamps_take_the_fewest_bytes_and_read_back() {
+        assert_eq!(shortest(1_700_000_000_000), [0x01, 0x8b, 0xcf, 0xe5, 0x68, 0x00]);
+        assert_eq!(
+            [0, 127, 128, -1, -129].map(shortest),
+            [vec![0], vec![127], vec![0, 128], vec![255], vec![255, 127]]
+        );
+        for number in [i64::MIN, -129, -1, 0, 128, 1_700_000_000_000, i64::MAX] {
+            assert_eq!(due_millis(&with_header(DUE, &shortest(number))), Some(number));
+        }
+    }
+
+    #[test]
+    fn malformed_retry_headers_mean_a_first_attempt_that_is_due() {
+        for bytes in [&[][..], &[0], &[255], &[0, 2], &[0, 0, 128, 0], &[255; 4], b"three"] {
+            assert_eq!(chain_attempt(&with_header(ATTEMPTS, bytes)), 1);
+        }
+        assert_eq!([&[3][..], &[0, 0, 0, 3]].map(|bytes| chain_attempt(&with_header(ATTEMPTS, bytes))), [3, 3]);
+        assert_eq!([&[][..], &[1; 9]].map(|bytes| due_millis(&with_header(DUE, bytes))), [None, None]);
+    }
+}

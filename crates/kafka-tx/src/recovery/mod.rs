@@ -1,0 +1,28 @@
+//! From a failed attempt to a verdict, and from a record that is given up on to what takes its place.
+
+mod attempt;
+mod backoff;
+mod cause;
+mod dead_letter;
+mod failure;
+mod headers;
+mod outage;
+mod policy;
+mod recoverer;
+mod retry_topics;
+
+pub use attempt::FailedAttempt;
+pub(crate) use attempt::Origin;
+pub use backoff::Backoff;
+pub(crate) use cause::{Cause, Part};
+pub(crate) use dead_letter::DEAD_LETTER_SUFFIX;
+pub use dead_letter::DeadLetters;
+pub use failure::{Failure, Severity};
+pub(crate) use headers::{DELIVERY_ATTEMPT, chain_attempt, due_millis, is_for_group};
+pub(crate) use outage::OutageGuard;
+pub use policy::{AfterRollback, Retries, Verdict};
+pub(crate) use policy::{Decision, Policy};
+pub(crate) use recoverer::AnyRecoverer;
+pub use recoverer::{Recoverer, Skip, Stop};
+pub(crate) use retry_topics::Forwarder;
+pub use retry_topics::RetryTopics;

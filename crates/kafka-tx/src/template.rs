@@ -1,0 +1,132 @@
+//! Sending without passing a transaction around.
+
+use std::sync::Arc;
+
+use crate::record::Sends;
+use crate::transaction::Options;
+use crate::{CommitMode, Encode, Error, ErrorKind, OutgoingRecord, ProducerFactory, Receipt, Transaction, Tx};
+
+/// Sends in the [current](Tx::current) transaction, and runs local ones.
+///
+/// It is cheap to clone, and each setting returns a changed copy.
+#[derive(Debug, Clone)]
+pub struct Template {
+    options: Options,
+    default_topic: Option<Arc<str>>,
+    allow_non_transactional: bool,
+}
+
+impl Template {
+    /// A template on a factory of your own. [`Kafka::template`](crate::Kafka::template) gives the usual one.
+    pub fn new(factory: impl ProducerFactory) -> Self {
+        Self { options: Options::new(factory), default_topic: None, allow_non_transactional: false }
+    }
+
+    /// The topic for [`send_default`](Self::send_default).
+    #[must_use]
+    pub fn default_topic(&self, topic: &str) -> Self {
+        Self { default_topic: Some(topic.into()), ..self.clone() }
+    }
+
+    /// Lets a send outside any transaction go through a plain producer. Off by default.
+    ///
+    /// The current transaction does not follow `tokio::spawn`, so with this on, a send from a spawned task escapes it
+    /// instead of being refused. Carry it along with [`Tx::scope`].
+    #[must_use]
+    pub fn allow_non_transactional(&self, allow: bool) -> Self {
+        Self { allow_non_transactional: allow, ..self.clone() }
+    }
+
+    /// Whether concurrent local transactions share Kafka transactions. The default is [`CommitMode::Alone`].
+    #[must_use]
+    pub fn commit_mode(&self, mode: CommitMode) -> Self {
+        Self { options: Options { mode, ..self.options.clone() }, ..self.clone() }
+    }
+
+    /// A prefix of its own, with a pool of its own, for the transactions that this template begins.
+    #[must_use]
+    pub fn transaction_id_prefix(&self, prefix: &str) -> Self {
+        Self { options: Options { prefix: Some(prefix.into()), ..self.options.clone() }, ..self.clone() }
+    }
+
+    /// Sends a record in the current transaction, waiting only if too much is unsent.
+    ///
+    /// Where a send without a transaction is allowed, it waits for the broker's acknowledgement, and cancelling it
+    /// does not take the record back.
+    ///
+    /// # Errors
+    ///
+    /// [`NoTransaction`](ErrorKind::NoTransaction) outside a transaction, [`Conflict`](ErrorKind::Conflict) in one of
+    /// another factory, and those of [`Tx::send`].
+    pub async fn send(&self, topic: &str, key: impl Encode, value: impl Encode) -> Result<Receipt, Error> {
+        self.send_record(OutgoingRecord::to(topic).key(key).value(value)).await
+    }
+
+    /// Like [`send`](Self::send), to the [`default_topic`](Self::default_topic).
+    pub async fn send_default(&self, key: impl Encode, value: impl Encode) -> Result<Receipt, Error> {
+        let missing = || Error::config("`send_default` needs a topic: set the template's `default_topic`");
+        self.send(self.default_topic.as_deref().ok_or_else(missing)?, key, value).await
+    }
+
+    /// Like [`send`](Self::send), for a record with a partition, a timestamp or headers.
+    pub async fn send_record<K: Encode, V: Encode>(&self, record: OutgoingRecord<'_, K, V>) -> Result<Receipt, Error> {
+        let pool = self.options.factory.pool()?;
+        if let Some(current) = Tx::current() {
+            return current.join(pool.id())?.send_when_room(record).await;
+        }
+        if pool.transaction_capable() && !self.allow_non_transactional {
+            return Err(no_transaction(", or set `allow_non_transactional`"));
+        }
+        let mut sends = Sends::default();
+        record.encode(|draft| {
+            draft.check_size(pool.settings().max_unsent_bytes)?;
+            sends.push(draft)
+        })?;
+        pool.send_plain(sends).await
+    }
+
+    /// [`Tx::send_offsets`] in the current transaction.
+    pub async fn send_offsets(&self, offsets: crate::ConsumerOffsets) -> Result<(), Error> {
+        let pool = self.options.factory.pool()?;
+        Tx::current().ok_or_else(|| no_transaction(""))?.join(pool.id())?.send_offsets(offsets).await
+    }
+
+    /// Runs `scope` in a local transaction, and returns its result.
+    ///
+    /// It commits if `scope` returns `Ok`, and aborts on an error or a panic. It is independent of any transaction that
+    /// is under way, so it can commit even though that one later aborts.
+    ///
+    /// ```no_run
+    /// # async fn example(template: kafka_tx::Template) -> anyhow::Result<()> {
+    /// template
+    ///     .execute_in_transaction(async |tx| {
+    ///         tx.send("debits", "alice", "10")?;
+    ///         tx.send("credits", "bob", "10")?;
+    ///         anyhow::Ok(())
+    ///     })
+    ///     .await
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// The scope's own error, unchanged even if the abort fails too: that failure is logged, and given to
+    /// [`after_completion`](Tx::after_completion) hooks. Otherwise those of
+    /// [`TransactionManager::begin`](crate::TransactionManager::begin) and [`Transaction::commit`], which also says
+    /// what cancellation does.
+    pub async fn execute_in_transaction<T, E, F>(&self, scope: impl FnOnce(Tx) -> F) -> Result<T, E>
+    where
+        F: Future<Output = Result<T, E>>,
+        E: From<Error>,
+    {
+        Transaction::begin(&self.options).await?.run(scope).await
+    }
+}
+
+fn no_transaction(otherwise: &str) -> Error {
+    let message = format!(
+        "this task is in no transaction: use `execute_in_transaction` or a transaction manager, carry the transaction \
+         into a spawned task with `Tx::scope`{otherwise}"
+    );
+    Error::new(ErrorKind::NoTransaction, message)
+}

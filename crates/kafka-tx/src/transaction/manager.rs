@@ -1,0 +1,159 @@
+//! Scopes that begin, join or suspend the current transaction.
+
+use std::time::Duration;
+
+use tokio::time::timeout_at;
+
+use super::options::Deadline;
+use super::{Options, Transaction, Tx, within};
+use crate::{CommitMode, Error, ErrorKind, ProducerFactory, ProducerPool};
+
+/// What a scope does about the transaction that its task may already be in.
+///
+/// | | In a transaction | Outside |
+/// |---|---|---|
+/// | `Required` | joins it | begins one |
+/// | `RequiresNew` | suspends it and begins another | begins one |
+/// | `Supports` | joins it | runs without |
+/// | `Mandatory` | joins it | fails |
+/// | `NotSupported` | suspends it and runs without | runs without |
+/// | `Never` | fails | runs without |
+/// | `Nested` | fails, as Kafka has no savepoints | begins one |
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Propagation {
+    /// Join, or begin.
+    #[default]
+    Required,
+    /// Always begin an independent transaction.
+    RequiresNew,
+    /// Join, or run without.
+    Supports,
+    /// Join, or fail with [`ErrorKind::NoTransaction`].
+    Mandatory,
+    /// Always run without.
+    NotSupported,
+    /// Run without, or fail with [`ErrorKind::Conflict`].
+    Never,
+    /// Begin, or fail with [`ErrorKind::Conflict`].
+    Nested,
+}
+
+/// Begins transactions, and runs scopes in which [templates](crate::Template) on the same factory join them.
+///
+/// It is cheap to clone, and each setting returns a changed copy.
+#[derive(Debug, Clone)]
+pub struct TransactionManager {
+    options: Options,
+    propagation: Propagation,
+}
+
+impl TransactionManager {
+    /// A manager on a factory of your own. [`Kafka::transaction_manager`](crate::Kafka::transaction_manager) gives the
+    /// usual one.
+    ///
+    /// # Errors
+    ///
+    /// [`Config`](ErrorKind::Config) if the factory cannot do transactions.
+    pub fn new(factory: impl ProducerFactory) -> Result<Self, Error> {
+        if !factory.transaction_capable() {
+            return Err(ProducerPool::not_transactional());
+        }
+        Ok(Self { options: Options::new(factory), propagation: Propagation::default() })
+    }
+
+    /// What [`execute`](Self::execute) does about a transaction that is under way. The default is `Required`.
+    #[must_use]
+    pub fn propagation(&self, propagation: Propagation) -> Self {
+        Self { propagation, ..self.clone() }
+    }
+
+    /// Aborts a transaction that has not begun to commit after this long, and cancels its scope. The default, and the
+    /// most, is [`transaction_timeout`](crate::KafkaBuilder::transaction_timeout).
+    #[must_use]
+    pub fn timeout(&self, timeout: Duration) -> Self {
+        self.with(|options| options.timeout = Some(timeout))
+    }
+
+    /// Whether concurrent callers share Kafka transactions. The default is [`CommitMode::Alone`].
+    #[must_use]
+    pub fn commit_mode(&self, mode: CommitMode) -> Self {
+        self.with(|options| options.mode = mode)
+    }
+
+    /// A prefix of its own, with a pool of its own, for the transactions that this manager begins.
+    #[must_use]
+    pub fn transaction_id_prefix(&self, prefix: &str) -> Self {
+        self.with(|options| options.prefix = Some(prefix.into()))
+    }
+
+    fn with(&self, change: impl FnOnce(&mut Options)) -> Self {
+        let mut manager = self.clone();
+        change(&mut manager.options);
+        manager
+    }
+
+    /// Begins an independent transaction, whatever the propagation. Cancelling this loses nothing.
+    ///
+    /// It is not the current transaction unless you make it so with [`Tx::scope`].
+    ///
+    /// # Errors
+    ///
+    /// [`NoProducerAvailable`](ErrorKind::NoProducerAvailable), or why a producer could not be made.
+    pub async fn begin(&self) -> Result<Transaction, Error> {
+        Transaction::begin(&self.options).await
+    }
+
+    /// Runs `scope` as the [propagation](Self::propagation) says, and returns its result.
+    ///
+    /// A transaction that it began commits if `scope` returns `Ok`, and aborts on an error, a panic or a time-out. One
+    /// that it joined is marked rollback-only in those cases, and if this future is dropped.
+    ///
+    /// For errors and cancellation, see [`begin`](Self::begin) and [`Transaction::commit`].
+    pub async fn execute<T, E, F>(&self, scope: impl FnOnce() -> F) -> Result<T, E>
+    where
+        F: Future<Output = Result<T, E>>,
+        E: From<Error>,
+    {
+        use Propagation::*;
+        let refuse =
+            |kind, reason| Err(Error::new(kind, format!("propagation `{:?}` {reason}", self.propagation)).into());
+        match (self.propagation, Tx::current()) {
+            (Required | Supports | Mandatory, Some(current)) => self.participate(current, scope).await,
+            (RequiresNew, _) | (Required | Nested, None) => self.begin().await?.run(|_| scope()).await,
+            (NotSupported, _) | (Supports | Never, None) => within(None, async { scope().await }).await,
+            (Mandatory, None) => refuse(ErrorKind::NoTransaction, "needs a transaction, and there is none"),
+            (Never, Some(_)) => refuse(ErrorKind::Conflict, "forbids a transaction, and there is one"),
+            (Nested, Some(_)) => refuse(ErrorKind::Conflict, "needs savepoints, which Kafka lacks: use `RequiresNew`"),
+        }
+    }
+
+    async fn participate<T, E, F>(&self, current: Tx, scope: impl FnOnce() -> F) -> Result<T, E>
+    where
+        F: Future<Output = Result<T, E>>,
+        E: From<Error>,
+    {
+        let pool = self.options.factory.pool()?;
+        let deadline = Deadline::after(self.options.limit(&pool)?);
+        let tx = current.join(pool.id())?;
+        let running = tx.scope(async { scope().await });
+        let mut unless_it_succeeds = MarkRollbackOnly(Some(tx));
+        let value = match self.options.timeout {
+            Some(_) => timeout_at(deadline.at, running).await.map_err(|_| deadline.error())??,
+            None => running.await?,
+        };
+        unless_it_succeeds.0 = None;
+        Ok(value)
+    }
+}
+
+/// Half of a scope's sends must not commit just because its caller went on.
+struct MarkRollbackOnly(Option<Tx>);
+
+impl Drop for MarkRollbackOnly {
+    fn drop(&mut self) {
+        if let Some(tx) = &self.0 {
+            let _ = tx.set_rollback_only();
+        }
+    }
+}

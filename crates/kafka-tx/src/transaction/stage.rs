@@ -1,0 +1,194 @@
+//! Where a unit's sends gather.
+//!
+//! A unit is one handler call or one scope. A stage serves one unit at a time, and a listener reuses it for a run of
+//! records so that their sends share one buffer.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::hooks::BeforeCommit;
+use super::{Hooks, Tx};
+use crate::producer::Mailbox;
+use crate::record::{Draft, Promise, Sends, Span};
+use crate::{Error, ErrorKind, ProducerPool, Receipt};
+
+pub(crate) struct Stage {
+    pub(super) pool_id: u64,
+    max_unsent_bytes: usize,
+    /// The producer that sends stream to, if the transaction is committed alone.
+    pub(super) stream: Option<Mailbox>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    /// Counts up as each unit ends, which voids the handles that it gave out.
+    attempt: u64,
+    sends: Sends,
+    /// The open unit's first record in `sends`.
+    first: u32,
+    unsent_bytes: usize,
+    /// For the latest send. It is used again unless that send's receipt was kept.
+    promise: Promise,
+    /// The first failed send.
+    doom: Option<Error>,
+    pub(super) rollback: Option<Rollback>,
+    pub(super) hooks: Option<Box<Hooks>>,
+    /// Why the last unit was ended from outside.
+    cut_short: Option<Error>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Rollback {
+    /// The scope that began the transaction asked for it, and so expects it.
+    ByOwner,
+    ByParticipant,
+}
+
+/// What an ended unit leaves.
+#[derive(Default)]
+pub(crate) struct Unit {
+    /// Its records in the buffer that [`Stage::take_ended`] returns next.
+    pub(crate) range: Range<u32>,
+    pub(crate) bytes: usize,
+    pub(crate) hooks: Option<Box<Hooks>>,
+}
+
+pub(super) enum Step {
+    RunHook(BeforeCommit),
+    Ended(Unit),
+}
+
+impl State {
+    /// Decides what becomes of the latest send's promise, now that its receipt has had time to be dropped.
+    #[inline]
+    fn settle_promise(&mut self) {
+        if self.promise.is_wanted() {
+            self.sends.promise_last(std::mem::take(&mut self.promise));
+        }
+    }
+
+    #[inline]
+    fn end(&mut self) -> Unit {
+        self.settle_promise();
+        self.attempt += 1;
+        (self.doom, self.rollback) = (None, None);
+        let first = std::mem::replace(&mut self.first, self.sends.len());
+        Unit { range: first..self.first, bytes: std::mem::take(&mut self.unsent_bytes), hooks: self.hooks.take() }
+    }
+
+    pub(super) fn fail(&mut self, error: Error) -> Error {
+        self.doom.get_or_insert_with(|| error.clone());
+        error
+    }
+
+    #[inline]
+    fn obstacle(&self) -> Option<Error> {
+        let marked = |message| Error::new(ErrorKind::RolledBack, message);
+        self.doom.clone().or(self.rollback.map(|by| match by {
+            Rollback::ByOwner => marked("the transaction was aborted because it was marked rollback-only"),
+            Rollback::ByParticipant => {
+                marked("the transaction was aborted because a scope that joined it failed or marked it rollback-only")
+            }
+        }))
+    }
+}
+
+impl Stage {
+    pub(crate) fn new(pool: &ProducerPool, stream: Option<Mailbox>) -> Arc<Self> {
+        let max_unsent_bytes = pool.settings().max_unsent_bytes;
+        Arc::new(Self { pool_id: pool.id(), max_unsent_bytes, stream, state: Mutex::default() })
+    }
+
+    /// Makes room for what a run of units is expected to send.
+    pub(crate) fn reserve(&self, records: usize, bytes: usize) {
+        self.state.lock().sends = Sends::with_capacity(records, bytes);
+    }
+
+    /// The handle for the unit that follows `ended` earlier ones.
+    #[inline]
+    pub(crate) fn handle(self: &Arc<Self>, ended: u64) -> Tx {
+        Tx { stage: Arc::clone(self), attempt: ended, participant: false }
+    }
+
+    /// The state, if `attempt` is still the open unit.
+    #[inline]
+    pub(super) fn lock(&self, attempt: u64) -> Result<MutexGuard<'_, State>, Error> {
+        let state = self.state.lock();
+        if state.attempt == attempt {
+            return Ok(state);
+        }
+        Err(state.cut_short.clone().unwrap_or_else(|| {
+            let message = "this transaction has ended: use a `Tx` only until its handler or scope returns";
+            Error::new(ErrorKind::NoTransaction, message)
+        }))
+    }
+
+    #[inline]
+    pub(super) fn push(self: &Arc<Self>, attempt: u64, draft: Draft<'_>) -> Result<Receipt, Error> {
+        let mut state = self.lock(attempt)?;
+        let unsent_bytes = state.unsent_bytes + draft.size();
+        if unsent_bytes > self.max_unsent_bytes {
+            return Err(self.over_limit(&draft));
+        }
+        state.settle_promise();
+        state.sends.push(draft)?;
+        let was_empty = std::mem::replace(&mut state.unsent_bytes, unsent_bytes) == 0;
+        if was_empty && let Some(stream) = &self.stream {
+            let stage = Arc::clone(self);
+            // Posted under the lock, so it reaches the producer before whatever ends this transaction.
+            stream.post(move |session| session.send(&[stage.take_unsent()]));
+        }
+        Ok(state.promise.receipt(self.stream.is_some()))
+    }
+
+    #[cold]
+    fn over_limit(&self, draft: &Draft<'_>) -> Error {
+        let limit = self.max_unsent_bytes;
+        if let Err(error) = draft.check_size(limit) {
+            return error;
+        }
+        let fix = if self.stream.is_some() { "call `flush` between sends" } else { "send less at once" };
+        let message = format!("a transaction holds more than `max_unsent_bytes` ({limit}): {fix}, or raise the limit");
+        Error::new(ErrorKind::LimitExceeded, message)
+    }
+
+    /// Everything staged so far, for a transaction that streams.
+    fn take_unsent(&self) -> Span {
+        let mut state = self.state.lock();
+        state.settle_promise();
+        (state.first, state.unsent_bytes) = (0, 0);
+        std::mem::take(&mut state.sends).into_span()
+    }
+
+    /// The next thing to do on the way to a commit. On an error the unit stays open.
+    #[inline]
+    pub(super) fn step(&self, attempt: u64) -> Result<Step, Error> {
+        let mut state = self.lock(attempt)?;
+        if let Some(error) = state.obstacle() {
+            return Err(error);
+        }
+        Ok(match state.hooks.as_mut().and_then(|hooks| hooks.before_commit.pop_front()) {
+            Some(hook) => Step::RunHook(hook),
+            None => Step::Ended(state.end()),
+        })
+    }
+
+    /// Ends the unit, if it is still open, so that it can never commit. Its handles report `reason` from now on.
+    pub(super) fn discard(&self, attempt: u64, reason: Option<Error>) -> Option<Box<Hooks>> {
+        let mut state = self.lock(attempt).ok()?;
+        state.cut_short = reason;
+        state.end().hooks
+    }
+
+    /// The sends of the units that have ended. Those of the open unit stay.
+    pub(crate) fn take_ended(&self) -> Arc<Sends> {
+        let mut state = self.state.lock();
+        state.settle_promise();
+        let first = std::mem::take(&mut state.first);
+        let open = state.sends.split_off(first);
+        Arc::new(std::mem::replace(&mut state.sends, open))
+    }
+}

@@ -1,0 +1,208 @@
+//! The handle through which a handler or a scope sends.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::stage::{Rollback, Step};
+use super::{Completion, Hooks, Stage, Unit, ambient};
+use crate::error::boxed;
+use crate::record::{Draft, check_topic_name};
+use crate::{BoxError, ConsumerOffsets, Encode, Error, ErrorKind, OutgoingRecord, Receipt};
+
+/// Sends records in a transaction: all of them become visible, or none.
+///
+/// Clones are cheap and belong to the same transaction. Once its handler or scope has returned, every clone fails with
+/// [`ErrorKind::NoTransaction`].
+#[derive(Clone)]
+pub struct Tx {
+    pub(super) stage: Arc<Stage>,
+    pub(super) attempt: u64,
+    /// Held by a scope that joined the transaction, not by the one that began it.
+    pub(super) participant: bool,
+}
+
+impl Tx {
+    /// The transaction that the current task is in, if any.
+    ///
+    /// It does not follow `tokio::spawn`. Carry it along with [`scope`](Self::scope).
+    pub fn current() -> Option<Self> {
+        ambient::current()
+    }
+
+    /// Runs `future` with this as its [current](Self::current) transaction, so that templates in it join.
+    pub fn scope<F: Future>(&self, future: F) -> impl Future<Output = F::Output> + use<F> {
+        ambient::within(Some(self.clone()), future)
+    }
+
+    /// Sends a record, without waiting. Pass [`Null`](crate::Null) for no key, or for a tombstone.
+    ///
+    /// # Errors
+    ///
+    /// [`Refused`](ErrorKind::Refused) if the record cannot be encoded, and
+    /// [`LimitExceeded`](ErrorKind::LimitExceeded) past `max_unsent_bytes`. Any send that fails, here or later at the
+    /// broker, dooms the transaction, even if the error is ignored.
+    #[inline]
+    pub fn send(&self, topic: &str, key: impl Encode, value: impl Encode) -> Result<Receipt, Error> {
+        self.send_record(OutgoingRecord::to(topic).key(key).value(value))
+    }
+
+    /// Like [`send`](Self::send), for a record with a partition, a timestamp or headers.
+    #[inline]
+    pub fn send_record<K: Encode, V: Encode>(&self, record: OutgoingRecord<'_, K, V>) -> Result<Receipt, Error> {
+        record.encode(|draft| self.stage.push(self.attempt, draft)).map_err(|error| self.fail(error))
+    }
+
+    pub(crate) fn send_draft(&self, draft: Draft<'_>) -> Result<(), Error> {
+        self.stage.push(self.attempt, draft).map(drop).map_err(|error| self.fail(error))
+    }
+
+    /// Like [`send_record`](Self::send_record), but waits for room rather than run into the limit.
+    pub(crate) async fn send_when_room<K: Encode, V: Encode>(
+        &self,
+        record: OutgoingRecord<'_, K, V>,
+    ) -> Result<Receipt, Error> {
+        loop {
+            let sent = record.encode(|draft| self.stage.push(self.attempt, draft));
+            match sent {
+                Err(error) if error.kind() == ErrorKind::LimitExceeded && self.stage.stream.is_some() => {}
+                sent => return sent.map_err(|error| self.fail(error)),
+            }
+            self.flush().await?;
+        }
+    }
+
+    /// Waits until the broker has acknowledged everything sent so far. Cancelling it changes nothing.
+    ///
+    /// # Errors
+    ///
+    /// The failure of any earlier send. [`Conflict`](ErrorKind::Conflict) in a grouped transaction, which sends
+    /// nothing until its handler or scope has returned.
+    pub async fn flush(&self) -> Result<(), Error> {
+        let flushed = self.on_producer("`flush`", |session| session.flush())?;
+        flushed.await.inspect_err(|error| drop(self.fail(error.clone())))
+    }
+
+    /// Commits another consumer's offsets with this transaction. Once polled, cancelling does not take them back.
+    ///
+    /// # Errors
+    ///
+    /// [`Rebalanced`](ErrorKind::Rebalanced) if the group rejects the member. [`Conflict`](ErrorKind::Conflict) in a
+    /// grouped transaction, where that would fail other callers too. Any error dooms the transaction.
+    pub async fn send_offsets(&self, offsets: ConsumerOffsets) -> Result<(), Error> {
+        let sent = async {
+            for (name, next) in &offsets.offsets {
+                check_topic_name(name.topic()).map_err(Error::config)?;
+                if *next < 0 || name.partition() < 0 {
+                    return Err(Error::config(format!(
+                        "offset {next} of {name} is not usable: neither may be negative"
+                    )));
+                }
+            }
+            self.on_producer("`send_offsets`", |session| session.send_offsets(|| Ok(offsets)))?.await
+        };
+        sent.await.map_err(|error| self.fail(error))
+    }
+
+    /// Makes sure that the transaction does not commit.
+    ///
+    /// A scope that marks the transaction it began still returns its own result. If a scope that joined marks it, the
+    /// one that began it fails with [`RolledBack`](ErrorKind::RolledBack). In a listener it is a failed attempt.
+    pub fn set_rollback_only(&self) -> Result<(), Error> {
+        let mut state = self.stage.lock(self.attempt)?;
+        if state.rollback != Some(Rollback::ByOwner) {
+            state.rollback = Some(if self.participant { Rollback::ByParticipant } else { Rollback::ByOwner });
+        }
+        Ok(())
+    }
+
+    /// Runs `hook` when the handler or scope has succeeded, inside the transaction: it may still send.
+    ///
+    /// If it fails, the transaction aborts with [`RolledBack`](ErrorKind::RolledBack).
+    pub fn before_commit<E>(&self, hook: impl Future<Output = Result<(), E>> + Send + 'static) -> Result<(), Error>
+    where
+        E: Into<BoxError> + 'static,
+    {
+        self.add_hook(|hooks| hooks.before_commit.push_back(Box::pin(async { hook.await.map_err(boxed) })))
+    }
+
+    /// Runs `hook` after the transaction has committed, outside any transaction.
+    ///
+    /// A panic in it changes nothing. It is not run if the outcome is unknown, or if the process dies first.
+    pub fn after_commit(&self, hook: impl Future<Output = ()> + Send + 'static) -> Result<(), Error> {
+        self.add_hook(|hooks| hooks.after_commit.push(Box::pin(hook)))
+    }
+
+    /// Runs `hook` after the transaction has ended in any way, and after the [`after_commit`](Self::after_commit) hooks.
+    pub fn after_completion<F>(&self, hook: impl FnOnce(Completion) -> F + Send + 'static) -> Result<(), Error>
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        self.add_hook(|hooks| hooks.after_completion.push(Box::new(|completion| Box::pin(hook(completion)))))
+    }
+
+    fn add_hook(&self, add: impl FnOnce(&mut Hooks)) -> Result<(), Error> {
+        add(self.stage.lock(self.attempt)?.hooks.get_or_insert_default());
+        Ok(())
+    }
+
+    #[cold]
+    fn fail(&self, error: Error) -> Error {
+        match self.stage.lock(self.attempt) {
+            Ok(mut state) => state.fail(error),
+            Err(_) => error,
+        }
+    }
+
+    fn on_producer<F>(&self, call: &str, job: F) -> Result<impl Future<Output = Result<(), Error>> + use<F>, Error>
+    where
+        F: FnOnce(&mut crate::producer::Session) -> Result<(), Error> + Send + 'static,
+    {
+        // Held while posting, so that the job cannot land in the producer's next transaction.
+        let _open = self.stage.lock(self.attempt)?;
+        let stream = self.stage.stream.as_ref().ok_or_else(|| {
+            let message = format!("{call} needs a transaction of its own, and this one is grouped: commit it alone");
+            Error::new(ErrorKind::Conflict, message)
+        })?;
+        let result = stream.call(job);
+        Ok(async { result.await.unwrap_or_else(|| Err(crate::producer::gone())) })
+    }
+
+    /// Runs the before-commit hooks and ends the unit. On an error it is still open, and must be discarded.
+    #[inline]
+    pub(crate) async fn conclude(&self) -> Result<Unit, Error> {
+        loop {
+            match self.stage.step(self.attempt)? {
+                Step::Ended(unit) => return Ok(unit),
+                Step::RunHook(hook) => self
+                    .scope(hook)
+                    .await
+                    .map_err(|cause| Error::caused_by(ErrorKind::RolledBack, "a before-commit hook failed", cause))?,
+            }
+        }
+    }
+
+    /// Ends the unit so that it can never commit.
+    pub(crate) fn discard(&self) {
+        self.stage.discard(self.attempt, None);
+    }
+
+    pub(super) fn is_rollback_expected(&self) -> bool {
+        self.stage.lock(self.attempt).is_ok_and(|state| state.rollback == Some(Rollback::ByOwner))
+    }
+
+    /// This handle for a scope or template on the pool `pool_id`.
+    pub(crate) fn join(self, pool_id: u64) -> Result<Self, Error> {
+        if self.stage.pool_id == pool_id {
+            return Ok(Self { participant: true, ..self });
+        }
+        let message = "the current transaction belongs to another producer factory, so this cannot join it: \
+            use the same factory, or start an independent transaction";
+        Err(Error::new(ErrorKind::Conflict, message))
+    }
+}
+
+impl fmt::Debug for Tx {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tx").field("grouped", &self.stage.stream.is_none()).finish_non_exhaustive()
+    }
+}
