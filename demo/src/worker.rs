@@ -30,6 +30,7 @@ impl Worker {
             .env("KAFKA_BOOTSTRAP", bootstrap)
             // The same name gives the same transactional ids, so each life aborts what the last one left open.
             .env("POD_NAME", "billing-0")
+            .env("NO_COLOR", "1")
             .stdin(Stdio::piped())
             .stderr(Stdio::piped())
             .process_group(0)

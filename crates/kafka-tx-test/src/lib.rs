@@ -1,4 +1,5 @@
-//! A real Apache Kafka broker for tests, and an independent client to check it with.
+//! Tests for `kafka-tx` programs. Unit tests use the [`Harness`], which needs no broker. For the rest there is a real
+//! Apache Kafka, and an independent client to check it with:
 //!
 //! ```
 //! use kafka_tx_test::{Cluster, Message};
@@ -31,10 +32,12 @@
 
 mod broker;
 mod cluster;
+mod harness;
 mod message;
 mod wait;
 
 pub use broker::{Broker, BrokerBuilder, StartError};
 pub use cluster::{BOOTSTRAP_VARIABLE, Cluster, OpenTransaction, TransactionInfo, TransactionState};
+pub use harness::Harness;
 pub use message::{Header, Message};
 pub use wait::eventually;

@@ -136,3 +136,8 @@ pub(crate) fn boxed<E: Into<BoxError> + 'static>(error: E) -> BoxError {
         None => error.expect("only an anyhow error is taken").into(),
     }
 }
+
+pub(crate) fn panic_text(payload: &(dyn std::any::Any + Send)) -> &str {
+    let text = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
+    text.unwrap_or("(no message)")
+}

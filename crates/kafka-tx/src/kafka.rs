@@ -181,7 +181,8 @@ impl KafkaBuilder {
     /// [`Unavailable`](crate::ErrorKind::Unavailable) after the [`connect_timeout`](Self::connect_timeout).
     pub async fn connect(self) -> Result<Kafka, Error> {
         self.settings.check()?;
-        let producers = ProducerPool::connect(Context::new(self.settings, self.suffixes, self.observers)).await?;
+        let producers = ProducerPool::new(Context::new(self.settings, self.suffixes, self.observers));
+        producers.connect().await?;
         Ok(Kafka { cluster: Arc::new(Brokers(producers.clone())), producers })
     }
 }

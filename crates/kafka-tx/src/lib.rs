@@ -29,6 +29,9 @@ mod clock;
 mod codec;
 mod config;
 mod error;
+#[cfg(feature = "harness")]
+#[doc(hidden)]
+pub mod harness;
 mod kafka;
 mod listener;
 mod producer;

@@ -2,13 +2,14 @@
 
 use anyhow::{Context, Result, ensure};
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::{
-    CreateTopicsRequest, DeleteTopicsRequest, DescribeConfigsRequest, IncrementalAlterConfigsRequest,
-    ListOffsetsRequest,
+    CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, DescribeConfigsRequest,
+    IncrementalAlterConfigsRequest, ListOffsetsRequest,
 };
 
 use super::Cluster;
@@ -43,6 +44,23 @@ impl Cluster {
         .await;
         // Metadata names a leader a moment before it serves, so ask the leaders themselves.
         insist(format!("reach the leaders of `{topic}`"), || self.try_end_offsets(topic)).await;
+    }
+
+    /// Raises a topic's partition count to `total`, and waits until the new partitions have leaders.
+    pub async fn add_partitions(&self, topic: &str, total: i32) {
+        let wanted = CreatePartitionsTopic::default().with_name(text(topic)).with_count(total).with_assignments(None);
+        let request = CreatePartitionsRequest::default().with_topics(vec![wanted]).with_timeout_ms(TIMEOUT_MS);
+        let goal = format!("give `{topic}` {total} partitions");
+        insist(&goal, || async {
+            let grown = only(self.ask_any(2, &request).await?.results)?;
+            check_explained(grown.error_code, grown.error_message.as_ref())
+        })
+        .await;
+        insist(&goal, || async {
+            ensure!(self.try_end_offsets(topic).await?.len() == total as usize, "they are not listed");
+            Ok(())
+        })
+        .await;
     }
 
     /// Deletes a topic, and waits until it is gone from the metadata.

@@ -15,6 +15,8 @@ pub(crate) struct Settings {
     /// `None` only if `without_transactions` is set.
     pub(crate) prefix: Option<String>,
     pub(crate) without_transactions: bool,
+    /// Set in the test harness, which has no broker for producers to reach.
+    pub(crate) offline: bool,
     pub(crate) pool_size: PoolSize,
     pub(crate) producer_wait: Option<Duration>,
     pub(crate) max_age: Option<Duration>,
@@ -56,6 +58,7 @@ impl Settings {
             client_id: None,
             prefix: None,
             without_transactions: false,
+            offline: false,
             pool_size: PoolSize::Default,
             producer_wait: None,
             max_age: None,

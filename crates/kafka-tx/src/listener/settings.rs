@@ -69,6 +69,7 @@ fn clash<T>(settings: &str, fix: &str) -> Result<T, Error> {
 
 impl Settings {
     pub(super) fn new(kafka: Kafka, group: String, subscription: Subscription) -> Self {
+        let cluster = Arc::clone(&kafka.cluster);
         Self {
             kafka,
             group,
@@ -93,7 +94,7 @@ impl Settings {
             create_topics: false,
             delivery_attempt_header: false,
             interceptors: Vec::new(),
-            observers: Vec::new(),
+            observers: vec![Arc::new(move |event| cluster.observe(event))],
             idle_after: None,
             stop_when_fenced: false,
             stop_timeout: Duration::from_secs(10),

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::SuffixStrategy;
 use super::routes::Routes;
 use crate::config::Settings;
+use crate::{Error, ErrorKind};
 
 /// A producer was made or closed. See [`KafkaBuilder::on_producer_event`](crate::KafkaBuilder::on_producer_event).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -43,6 +44,11 @@ pub(crate) struct Context {
 impl Context {
     pub(crate) fn new(settings: Settings, suffixes: Arc<dyn SuffixStrategy>, observers: Vec<OnEvent>) -> Self {
         Self { settings, suffixes, routes: Routes::default(), observers, producers_made: AtomicU64::new(0) }
+    }
+
+    pub(super) fn check_online(&self) -> Result<(), Error> {
+        let message = "the test harness has no producers: send in the handler's transaction, or test with a broker";
+        if self.settings.offline { Err(Error::new(ErrorKind::Conflict, message)) } else { Ok(()) }
     }
 
     pub(super) fn next_client_id(&self) -> String {

@@ -75,20 +75,22 @@ pub(crate) struct Lane {
 }
 
 impl ProducerPool {
-    pub(crate) async fn connect(context: Context) -> Result<Self, Error> {
+    pub(crate) fn new(context: Context) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let (id, context) = (NEXT_ID.fetch_add(1, Ordering::Relaxed), Arc::new(context));
-        let (plain, mut lanes) = (Plain::new(Arc::clone(&context)), HashMap::new());
-        let Settings { prefix, connect_timeout, .. } = &context.settings;
-        if let Some(prefix) = prefix {
-            let lane = Lane::new(&context, prefix)?;
-            lane.pool.warm_up(*connect_timeout).await?;
-            lane.pool.start_sweeping();
-            lanes.insert(prefix.clone(), lane);
-        } else {
-            plain.worker(*connect_timeout).await?;
+        Self(Arc::new(Inner { id, plain: Plain::new(Arc::clone(&context)), context, lanes: Mutex::default() }))
+    }
+
+    /// Starts the first producer.
+    pub(crate) async fn connect(&self) -> Result<(), Error> {
+        let timeout = self.settings().connect_timeout;
+        if !self.transaction_capable() {
+            return self.0.plain.worker(timeout).await.map(drop);
         }
-        Ok(Self(Arc::new(Inner { id, context, lanes: Mutex::new(lanes), plain })))
+        let Lane { pool, .. } = self.lane(None)?;
+        pool.warm_up(timeout).await?;
+        pool.start_sweeping();
+        Ok(())
     }
 
     /// Whether it has a prefix, and so can do transactions.

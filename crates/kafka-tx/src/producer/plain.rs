@@ -27,6 +27,7 @@ impl Plain {
     }
 
     pub(super) async fn worker(&self, timeout: Duration) -> Result<Arc<Worker>, Error> {
+        self.context.check_online()?;
         // Those who queue behind a failing connect must not each wait for one of their own.
         let mut current = tokio::time::timeout(timeout, self.worker.lock())
             .await

@@ -96,6 +96,7 @@ impl Pool {
 
     /// Borrows a producer, waiting up to `wait` if all are in use. Cancelling this loses nothing.
     pub(crate) async fn lease(self: &Arc<Self>, wait: Duration) -> Result<Lease, Error> {
+        self.context.check_online()?;
         let permit = self.permit(wait).await?;
         let patience = self.context.settings.operation_timeout;
         // With a permit, a place can be missing only while its last producer closes or is being swept.

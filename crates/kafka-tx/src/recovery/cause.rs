@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::failure::marks;
 use crate::config::LONGEST;
-use crate::error::boxed;
+use crate::error::{boxed, panic_text};
 use crate::{BoxError, ErrorKind};
 
 /// An error and the name of its type.
@@ -51,8 +51,7 @@ impl Cause {
     }
 
     pub(crate) fn panicked(payload: &(dyn Any + Send)) -> Self {
-        let text = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
-        let error = format!("the handler panicked: {}", text.unwrap_or("(no message)")).into();
+        let error = format!("the handler panicked: {}", panic_text(payload)).into();
         Self::Handler(Part { type_name: "kafka_tx::HandlerPanicked", error })
     }
 

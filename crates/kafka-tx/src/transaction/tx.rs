@@ -1,11 +1,14 @@
 //! The handle through which a handler or a scope sends.
 
 use std::fmt;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+
+use futures_util::FutureExt;
 
 use super::stage::{Rollback, Step};
 use super::{Completion, Hooks, Stage, Unit, ambient};
-use crate::error::boxed;
+use crate::error::{boxed, panic_text};
 use crate::record::{Draft, check_topic_name};
 use crate::{BoxError, ConsumerOffsets, Encode, Error, ErrorKind, OutgoingRecord, Receipt};
 
@@ -117,12 +120,16 @@ impl Tx {
 
     /// Runs `hook` when the handler or scope has succeeded, inside the transaction: it may still send.
     ///
-    /// If it fails, the transaction aborts with [`RolledBack`](ErrorKind::RolledBack).
+    /// If it fails or panics, the transaction aborts with [`RolledBack`](ErrorKind::RolledBack).
     pub fn before_commit<E>(&self, hook: impl Future<Output = Result<(), E>> + Send + 'static) -> Result<(), Error>
     where
         E: Into<BoxError> + 'static,
     {
-        self.add_hook(|hooks| hooks.before_commit.push_back(Box::pin(async { hook.await.map_err(boxed) })))
+        let hook = async {
+            let result = AssertUnwindSafe(hook).catch_unwind().await;
+            result.map_err(|panic| format!("it panicked: {}", panic_text(&*panic)))?.map_err(boxed)
+        };
+        self.add_hook(|hooks| hooks.before_commit.push_back(Box::pin(hook)))
     }
 
     /// Runs `hook` after the transaction has committed, outside any transaction.

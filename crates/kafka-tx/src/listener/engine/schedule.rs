@@ -8,7 +8,7 @@ use super::window::Output;
 use super::{Action, Claim, ClaimId, End, Engine, JobId, Now, Report, Work};
 use crate::record::{Sends, Span};
 use crate::transaction::Unit;
-use crate::{Batching, CommitMode};
+use crate::{Batching, CommitMode, ListenerEvent};
 
 const LONGEST_RUN: usize = 512;
 
@@ -122,6 +122,7 @@ impl Engine {
     pub(in crate::listener) fn ran(&mut self, report: Report, now: Now) {
         let Report { id, units, sends, open, recovered, end } = report;
         let Some(mut job) = self.jobs.running.remove(&id) else { return };
+        self.actions.extend(recovered.iter().cloned().map(ListenerEvent::Failed).map(Action::Announce));
         let done = units.len();
         self.finish(&job.seats[..done], units, &sends);
         if self.rules.lockstep() || job.recover.is_some() {

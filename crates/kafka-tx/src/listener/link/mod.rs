@@ -13,7 +13,7 @@ pub(crate) use topics::Needs;
 pub(crate) use super::engine::Commit;
 use crate::client::{ConsumerSettings, Fetched, GroupEvent, Start};
 use crate::producer::{Pool, Setback};
-use crate::{Error, TopicPartition};
+use crate::{Error, ListenerEvent, TopicPartition};
 
 /// Called from any thread, and only signals.
 pub(crate) type Wake = Box<dyn Fn() + Send + Sync>;
@@ -30,6 +30,8 @@ pub(crate) trait Cluster: Debug + Send + Sync {
 
     /// The producers for transactions that stream their sends, if it has any.
     fn streams(&self) -> Option<Arc<Pool>>;
+
+    fn observe(&self, _: &ListenerEvent) {}
 }
 
 /// One member of one group.

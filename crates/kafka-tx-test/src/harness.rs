@@ -1,0 +1,140 @@
+//! Real listeners with no broker.
+
+use std::time::{Duration, Instant};
+
+use kafka_tx::harness::{Entry, Memory};
+use kafka_tx::{FailedAttempt, Kafka, ListenerEvent, Record};
+
+use crate::{Header, Message};
+
+/// In real time, so that a paused clock can run through any back-off.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Runs real listeners against topics in memory, for unit tests of handlers and of what their failures lead to.
+///
+/// Only Kafka is replaced: ordering, retries, batches, retry topics and recovery are the production code. With Tokio's
+/// clock paused, back-offs take no time.
+///
+/// ```
+/// use kafka_tx::{FailedAttempt, Tx};
+/// use kafka_tx_test::{Harness, Message};
+///
+/// async fn shout(word: String, tx: Tx) -> anyhow::Result<()> {
+///     tx.send("loud", kafka_tx::Null, word.to_uppercase())?;
+///     anyhow::ensure!(word != "bar", "not that word");
+///     Ok(())
+/// }
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> anyhow::Result<()> {
+/// let harness = Harness::new();
+/// harness.feed("words", ["foo", "bar", "baz"].map(Message::new));
+/// let _listener = harness.kafka().listener("shouter", ["words"]).run_in_batches(shout).start().await?;
+/// harness.settle().await;
+///
+/// let recovered = harness.recovered();
+/// assert_eq!(recovered.iter().map(|failed| failed.record().value()).collect::<Vec<_>>(), [Some(&b"bar"[..])]);
+/// assert_eq!(harness.committed("loud").iter().map(Message::value_text).collect::<Vec<_>>(), ["FOO", "BAZ"]);
+/// # Ok(()) }
+/// ```
+///
+/// Every topic exists, each group has one member, and there are no markers between offsets. Handlers send through their
+/// `Tx`, or a template that joins it. What needs a producer takes a [`Broker`](crate::Broker): a transaction of their
+/// own, `flush`, and receipts.
+#[derive(Debug)]
+pub struct Harness {
+    memory: Memory,
+    kafka: Kafka,
+}
+
+impl Harness {
+    /// A harness with empty topics.
+    pub fn new() -> Self {
+        let memory = Memory::default();
+        Self { kafka: memory.kafka(), memory }
+    }
+
+    /// What to make listeners and templates from.
+    pub fn kafka(&self) -> &Kafka {
+        &self.kafka
+    }
+
+    /// Gives a topic more than one partition. Listeners that have started already do not notice.
+    pub fn create_topic(&self, topic: &str, partitions: usize) {
+        self.memory.grow_topic(topic, partitions);
+    }
+
+    /// Appends records to a topic.
+    ///
+    /// # Panics
+    ///
+    /// If one names a partition that the topic does not have.
+    pub fn feed(&self, topic: &str, messages: impl IntoIterator<Item = Message>) {
+        for Message { partition, timestamp, key, value, headers, .. } in messages {
+            let headers = headers.iter().map(|header| (&header.name[..], header.value.as_deref())).collect();
+            let entry = Entry { partition, timestamp, key: key.as_deref(), value: value.as_deref(), headers };
+            self.memory.append(topic, entry).unwrap_or_else(|error| panic!("cannot feed a record: {error}"));
+        }
+    }
+
+    /// Waits until the running listeners have committed every record, those on retry topics included.
+    ///
+    /// # Panics
+    ///
+    /// After 30 s of real time, with the last failure. To test a stall, wait for the listener's status instead.
+    pub async fn settle(&self) {
+        let (began, mut nap) = (Instant::now(), Duration::from_millis(1));
+        while let Some(partition) = self.memory.lagging() {
+            assert!(
+                began.elapsed() < PATIENCE,
+                "{partition} does not settle; last failure: {:?}",
+                self.failed().last()
+            );
+            tokio::time::sleep(nap).await;
+            nap = (nap * 2).min(Duration::from_millis(250));
+        }
+        // On a paused clock this lasts until the listeners have nothing left to do, such as to announce the commit.
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+
+    /// The records of a topic, by partition and then offset.
+    pub fn committed(&self, topic: &str) -> Vec<Message> {
+        self.memory.records(topic).iter().map(message).collect()
+    }
+
+    /// The offset that a group has committed in each partition.
+    pub fn offsets(&self, group: &str, topic: &str) -> Vec<Option<i64>> {
+        self.memory.offsets(group, topic)
+    }
+
+    /// Every failed attempt so far, in order.
+    pub fn failed(&self) -> Vec<FailedAttempt> {
+        let failed = |event| if let ListenerEvent::Failed(failed) = event { Some(failed) } else { None };
+        self.memory.events().into_iter().filter_map(failed).collect()
+    }
+
+    /// Every record whose recovery has committed, in order. A step along a retry chain counts as one.
+    pub fn recovered(&self) -> Vec<FailedAttempt> {
+        let recovered = |event| if let ListenerEvent::Recovered(failed) = event { Some(failed) } else { None };
+        self.memory.events().into_iter().filter_map(recovered).collect()
+    }
+}
+
+impl Default for Harness {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+fn message(record: &Record) -> Message {
+    let header =
+        |it: kafka_tx::Header<'_>| Header { name: it.name().as_bytes().into(), value: it.value().map(Vec::from) };
+    Message {
+        key: record.key().map(Vec::from),
+        value: record.value().map(Vec::from),
+        headers: record.headers().map(header).collect(),
+        partition: Some(record.partition()),
+        offset: Some(record.offset()),
+        timestamp: Some(record.timestamp_millis()),
+    }
+}

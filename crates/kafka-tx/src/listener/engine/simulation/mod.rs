@@ -1,0 +1,92 @@
+//! Seeded runs of the engine against a model of Kafka that delays, reorders, refuses and rebalances.
+
+mod handler;
+mod world;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use world::World;
+
+use super::{Budgets, Rules};
+use crate::recovery::{Origin, OutageGuard, Policy};
+use crate::{Backoff, Batching, CommitMode, Order, Retries};
+
+const SEEDS: u64 = 300;
+
+fn rules(order: Order, mode: CommitMode, batching: Option<Batching>) -> Rules {
+    let backoff = Backoff::fixed(Duration::from_millis(fastrand::u64(0..200)));
+    Rules {
+        order,
+        mode,
+        batching,
+        concurrency: fastrand::usize(1..8),
+        policy: Policy { after_rollback: Arc::new(Retries::new(3, backoff)), backoff, declared: Vec::new() },
+        origin: Arc::new(Origin { group: "group".into(), chain_suffix: None }),
+        guard: OutageGuard::new(None),
+        delayed: false,
+        stop_when_fenced: false,
+        stop_timeout: Duration::from_secs(1),
+        revoke_timeout: Duration::from_millis(fastrand::u64(0..300)),
+        idle_after: None,
+        // Small enough to be reached all the time.
+        budgets: Budgets {
+            input_bytes: fastrand::usize(1..8_000),
+            staged_bytes: fastrand::usize(1..1_000),
+            transaction_records: fastrand::usize(1..40),
+            transaction_bytes: fastrand::usize(1..2_000),
+        },
+    }
+}
+
+/// Every input gives one output or one dead letter, in order, and the lag ends at zero.
+fn holds_for(rules: impl Fn() -> Rules) {
+    let mut seen = BTreeSet::new();
+    for seed in 0..SEEDS {
+        fastrand::seed(seed);
+        let mut world = World::new(seed, rules());
+        world.run_with_faults(600);
+        if seed % 4 == 0 {
+            world.restart(rules());
+        }
+        world.run_to_the_end();
+        world.audit();
+        seen.append(&mut world.faults);
+    }
+    assert_eq!(Vec::from_iter(seen), world::FAULTS, "every fault fires");
+}
+
+fn some_batches(batching: Batching) -> Option<Batching> {
+    Some(batching.max_records(fastrand::usize(1..20)).max_wait(Duration::from_millis(fastrand::u64(0..50))))
+}
+
+#[test]
+fn records_in_partition_order_commit_once() {
+    holds_for(|| rules(Order::Partition, CommitMode::Grouped, None));
+}
+
+#[test]
+fn records_in_key_order_commit_once() {
+    holds_for(|| rules(Order::Key, CommitMode::Grouped, None));
+}
+
+#[test]
+fn records_committed_alone_commit_once() {
+    holds_for(|| rules(Order::Partition, CommitMode::Alone, None));
+}
+
+#[test]
+fn batches_across_partitions_commit_once() {
+    holds_for(|| rules(Order::Partition, CommitMode::Grouped, some_batches(Batching::per_poll())));
+}
+
+#[test]
+fn batches_of_one_partition_commit_once() {
+    holds_for(|| rules(Order::Partition, CommitMode::Grouped, some_batches(Batching::per_partition())));
+}
+
+#[test]
+fn batches_committed_alone_commit_once() {
+    holds_for(|| rules(Order::Partition, CommitMode::Alone, some_batches(Batching::per_poll())));
+}

@@ -1,0 +1,162 @@
+//! Members that come and go.
+
+use kafka_tx::*;
+use kafka_tx_test::{Message, eventually};
+
+use crate::rig::*;
+
+fn member(rig: &'static Rig, kafka: &Kafka, protocol: GroupProtocol) -> ListenerBuilder {
+    let listener = rig.listener_on(kafka).group_protocol(protocol);
+    if protocol == GroupProtocol::Consumer { listener } else { listener.property("heartbeat.interval.ms", "100") }
+}
+
+fn assignments(rig: &Rig) -> usize {
+    rig.events().iter().filter(|event| matches!(event, ListenerEvent::Assigned(_))).count()
+}
+
+/// One member stays while others join and leave, and records keep coming.
+async fn churn(protocol: GroupProtocol, order: Order) -> &'static Rig {
+    let rig = Rig::new(4).await;
+    let handler = move |value: String, tx: Tx| async move {
+        tokio::time::sleep(millis(1)).await;
+        tx.send(&rig.output, Null, value).map(drop)
+    };
+    let start = async |name: &str| {
+        let listener = member(rig, &rig.instance(name).await, protocol).order(order).run(handler);
+        listener.start().await.unwrap()
+    };
+    let mut fed = 0;
+    let mut feed = async || {
+        let keyed = |(at, value): (i32, _)| Message::new(value).with_key((at % 40).to_string()).with_partition(at % 4);
+        rig.cluster.write(&rig.input, (0..).zip(numbers(fed..fed + 200)).map(keyed)).await;
+        fed += 200;
+    };
+    let stayer = start("stays").await;
+    for name in ["b", "c", "d"] {
+        let (before, visitor) = (assignments(rig), start(name).await);
+        eventually("partitions to move", async || {
+            feed().await;
+            (assignments(rig) > before && rig.cluster.group_members(&rig.group).await.len() == 2).then_some(())
+        })
+        .await;
+        feed().await;
+        visitor.stop().await.unwrap();
+    }
+    let outputs = rig.drained().await;
+    assert_eq!(sorted(outputs.clone()), numbers(0..fed));
+    for partition in 0..4 {
+        assert!(outputs.iter().filter(|value| value.parse::<i32>().unwrap() % 4 == partition).is_sorted());
+    }
+    assert!(rig.events().iter().any(|event| matches!(event, ListenerEvent::Revoked(_))));
+    stayer.stop().await.unwrap();
+    rig
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_rolling_restart_of_an_eager_group_aborts_nothing() {
+    let rig = churn(GroupProtocol::Eager, Order::Partition).await;
+    assert_eq!(rig.written().await, rig.visible(&rig.output).await);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn members_of_a_cooperative_group_come_and_go_under_load() {
+    churn(GroupProtocol::Cooperative, Order::Key).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn members_of_a_kip_848_group_come_and_go_under_load() {
+    churn(GroupProtocol::Consumer, Order::Key).await;
+}
+
+#[tokio::test]
+async fn a_partition_that_comes_straight_back_starts_again_from_the_offset_and_from_attempt_one() {
+    let rig = Rig::new(1).await;
+    rig.feed(["a", "b", "c"]).await;
+    let handler = move |value: String, Attempt(attempt): Attempt, tx: Tx| async move {
+        rig.note(&format!("{value}{attempt}"));
+        anyhow::ensure!(value != "b" || rig.signalled("rebalanced"), "not yet");
+        Ok(tx.send(&rig.output, Null, value).map(drop)?)
+    };
+    let kafka = rig.kafka().await;
+    let listener = member(rig, &kafka, GroupProtocol::Eager).max_attempts(3);
+    let listener = listener.backoff(Backoff::exponential(millis(1), FOR_EVER).multiplier(1e9));
+    let _listener = listener.run(handler).start().await.unwrap();
+    rig.called("b2", 1).await;
+
+    rig.signal("rebalanced");
+    let other = kafka.listener(&rig.group, [&rig.dlt]).recoverer(Skip).run(async || anyhow::Ok(()));
+    let _reads_another_topic = other.start().await.unwrap();
+    assert_eq!(rig.drained().await, ["a", "b", "c"]);
+    assert_eq!((rig.calls().join(" "), assignments(rig)), ("a1 b1 b2 b1 c1".into(), 2));
+}
+
+#[tokio::test]
+async fn a_member_that_was_put_out_commits_nothing_of_what_it_had() {
+    let rig = Rig::new(1).await;
+    rig.feed(["a", "b"]).await;
+    // Its handler blocks the only thread of its runtime, so it stops polling with a transaction open.
+    let zombie = std::thread::spawn(move || {
+        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+            let handler = move |value: String, tx: Tx| async move {
+                tx.send(&rig.output, Null, format!("zombie {value}"))?.await?;
+                rig.note("frozen");
+                while !rig.signalled("thaw") {
+                    std::thread::sleep(millis(5));
+                }
+                anyhow::Ok(())
+            };
+            let listener = rig.listener_on(&rig.instance("zombie").await).commit_mode(CommitMode::Alone);
+            let listener = listener.session_timeout(millis(3_000)).property("max.poll.interval.ms", "3000");
+            listener.run(handler).until(rig.wait("end")).await
+        })
+    });
+    rig.called("frozen", 1).await;
+    let _successor = rig.relay(rig.listener_on(&rig.instance("successor").await)).start().await.unwrap();
+    rig.reaches(&[2]).await;
+    rig.signal("thaw");
+    rig.event(|event| matches!(event, ListenerEvent::Lost(_)).then_some(())).await;
+    assert_eq!(rig.drained().await, ["a", "b"]);
+    assert_eq!(rig.written().await, ["zombie a", "a", "b"]);
+    rig.signal("end");
+    tokio::task::spawn_blocking(|| zombie.join().unwrap()).await.unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn a_static_member_restarts_without_a_rebalance_and_a_twin_is_fenced() {
+    let rig = Rig::new(2).await;
+    let start = async |name: &str| {
+        let listener = member(rig, &rig.instance(name).await, GroupProtocol::Eager).static_member("pod-0");
+        rig.relay(listener.session_timeout(millis(600_000))).start().await.unwrap()
+    };
+    rig.feed(["a"]).await;
+    let first = start("first").await;
+    rig.drained().await;
+    first.stop().await.unwrap();
+    assert_eq!(rig.cluster.group_members(&rig.group).await.len(), 1, "it keeps its place");
+
+    let second = start("second").await;
+    rig.feed(["b"]).await;
+    assert_eq!(rig.drained().await, ["a", "b"]);
+    let _twin = start("twin").await;
+    assert_fails(second.stopped().await, ErrorKind::Fenced, &["static_member"]);
+}
+
+#[tokio::test]
+async fn a_pattern_takes_in_new_topics_and_new_partitions() {
+    for protocol in [GroupProtocol::Eager, GroupProtocol::Consumer] {
+        let rig = Rig::new(1).await;
+        rig.feed(["a"]).await;
+        let listener = rig.kafka().await.pattern_listener(&rig.group, format!("{}[0-9]*", rig.input));
+        let listener = listener.group_protocol(protocol).property("topic.metadata.refresh.interval.ms", "500");
+        let _listener = rig.relay(listener).start().await.unwrap();
+        assert_eq!(rig.drained().await, ["a"]);
+
+        let newcomer = format!("{}2", rig.input);
+        rig.cluster.create_topic(&newcomer, 1).await;
+        rig.cluster.write(&newcomer, [Message::new("b")]).await;
+        rig.called("b", 1).await;
+        rig.cluster.add_partitions(&rig.input, 2).await;
+        rig.feed_partition(1, ["c"]).await;
+        assert_eq!(sorted(rig.drained().await), ["a", "b", "c"]);
+    }
+}

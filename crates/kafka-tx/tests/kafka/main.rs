@@ -1,0 +1,29 @@
+//! The library on real Apache Kafka. What it wrote is checked with a separate client.
+
+mod rig;
+
+mod listener {
+    mod alone;
+    mod batches;
+    mod dead_letters;
+    mod fencing;
+    mod handling;
+    mod lifecycle;
+    mod rebalances;
+    mod refusals;
+    mod retries;
+    mod retry_topics;
+    mod start_up;
+}
+
+mod producer {
+    mod cancellation;
+    mod grouped;
+    mod hooks;
+    mod manager;
+    mod pool;
+    mod settings;
+    mod template;
+}
+
+mod broker_faults;

@@ -1,0 +1,66 @@
+//! Callers that share transactions.
+
+use futures_util::future::join_all;
+use kafka_tx::*;
+
+use crate::rig::*;
+
+#[tokio::test]
+async fn concurrent_callers_share_transactions_and_one_callers_trouble_touches_no_other() {
+    let rig = Rig::new(1).await;
+    let template = rig.kafka().await.template().commit_mode(CommitMode::Grouped);
+    let call = async |number: usize| {
+        let scope = template.execute_in_transaction(async |tx| {
+            let receipt = tx.send(&rig.output, Null, format!("{number:06}"))?;
+            match number {
+                10 => anyhow::bail!("declined"),
+                20 => std::future::pending().await,
+                30 => tx.send(&rig.output, Null, vec![0; 2 << 20])?,
+                40 => tx.send("no-such-topic", Null, "a")?,
+                _ => tx.send(&rig.output, Null, format!("{number:06}"))?,
+            };
+            Ok(receipt)
+        });
+        let patience = if number == 20 { millis(1) } else { FOR_EVER };
+        anyhow::Ok(tokio::time::timeout(patience, scope).await??.await?.offset)
+    };
+    let results = join_all((0..64).map(call)).await;
+
+    let failed = results
+        .iter()
+        .enumerate()
+        .filter_map(|(number, result)| Some((number, result.as_ref().err()?.downcast_ref::<Error>().map(Error::kind))));
+    let expected = [(10, None), (20, None), (30, Some(ErrorKind::Refused)), (40, Some(ErrorKind::MissingTopic))];
+    assert_eq!(Vec::from_iter(failed), expected);
+    let visible = rig.messages(&rig.output).await;
+    assert_eq!(visible.len(), 120);
+    for pair in visible.chunks(2) {
+        assert_eq!(pair[0].value, pair[1].value);
+        assert_eq!(results[pair[0].value_text().parse::<usize>().unwrap()].as_ref().ok(), pair[0].offset.as_ref());
+    }
+    assert!(rig.markers().await < 30);
+}
+
+#[tokio::test]
+async fn every_caller_of_a_fenced_transaction_learns_that_it_aborted() {
+    let rig = Rig::new(1).await;
+    let template = rig.builder().max_cache(1).connect().await.unwrap().template().commit_mode(CommitMode::Grouped);
+    let call = |value| template.execute_in_transaction(async move |tx| tx.send(&rig.output, Null, value));
+    call("before").await.unwrap();
+    rig.cluster.fence(&format!("{}0", rig.prefix)).await;
+    for result in join_all(["a", "b", "c"].map(call)).await {
+        assert_fails(result, ErrorKind::Fenced, &[]);
+    }
+    call("after").await.unwrap();
+    assert_eq!(rig.visible(&rig.output).await, ["before", "after"]);
+}
+
+#[tokio::test]
+async fn what_needs_a_transaction_of_its_own_says_so() {
+    let rig = Rig::new(1).await;
+    let template = rig.kafka().await.template().commit_mode(CommitMode::Grouped);
+    let flush = template.execute_in_transaction(async |tx| tx.flush().await);
+    assert_fails(flush.await, ErrorKind::Conflict, &["commit it alone"]);
+    let offsets = template.execute_in_transaction(async |tx| tx.send_offsets(ConsumerOffsets::for_group("g")).await);
+    assert_fails(offsets.await, ErrorKind::Conflict, &["commit it alone"]);
+}

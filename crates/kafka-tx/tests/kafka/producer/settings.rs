@@ -1,0 +1,54 @@
+//! Settings that cannot work.
+
+use std::time::Duration;
+
+use kafka_tx::*;
+
+use crate::rig::*;
+
+#[tokio::test]
+async fn bad_settings_are_refused_by_name() {
+    let rig = Rig::new(1).await;
+    let cases: Vec<(KafkaBuilder, &[&str])> = vec![
+        (Kafka::builder(rig.cluster.bootstrap()), &["transaction_id_prefix", "not set"]),
+        (Kafka::builder(" ").transaction_id_prefix("p."), &["host:port"]),
+        (rig.builder().transaction_id_prefix(""), &["transaction_id_prefix", "empty"]),
+        (rig.builder().transaction_id_prefix("pod\r\n"), &["transaction_id_prefix", "line break"]),
+        (rig.builder().without_transactions(), &["transaction_id_prefix", "without_transactions"]),
+        (rig.builder().max_cache(0), &["max_cache", "unbounded_cache"]),
+        (rig.builder().max_age(Duration::ZERO), &["max_age"]),
+        (rig.builder().operation_timeout(Duration::MAX), &["operation_timeout"]),
+        (rig.builder().transaction_timeout(FOR_EVER), &["transaction_timeout", "transaction.max.timeout.ms"]),
+        (rig.builder().property("transactional.id", "mine"), &["transactional.id", "transaction_id_prefix"]),
+        (rig.builder().producer_property("acks", "1"), &["acks"]),
+        (rig.builder().producer_property("compression.type", "rar"), &["compression"]),
+    ];
+    for (builder, mentions) in cases {
+        assert_fails(builder.connect().await, ErrorKind::Config, mentions);
+    }
+    let manager = rig.kafka().await.transaction_manager().unwrap();
+    assert_fails(manager.timeout(FOR_EVER).begin().await, ErrorKind::Config, &["`timeout`", "transaction_timeout"]);
+    assert_fails(manager.transaction_id_prefix("").begin().await, ErrorKind::Config, &["empty"]);
+}
+
+#[tokio::test]
+async fn an_unreachable_broker_is_named() {
+    // Bound but not listening, so that the port is ours and refuses connections.
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let address = socket.local_addr().unwrap().to_string();
+    let builder = Kafka::builder(&address).transaction_id_prefix("p.").connect_timeout(millis(1_000));
+    assert_fails(builder.connect().await, ErrorKind::Unavailable, &[&address, "refused", "check the address"]);
+}
+
+#[tokio::test]
+async fn secrets_stay_out_of_debug_and_errors() {
+    let rig = Rig::new(1).await;
+    let builder = rig.builder().property("sasl.password", "hunter2");
+    let kafka = builder.clone().connect().await.unwrap();
+    let listener = rig.listener_on(&kafka).property("ssl.key.password", "hunter2");
+    let misspelt = builder.clone().property("sasl.pasword", "hunter2").connect().await.unwrap_err();
+    let misplaced = builder.clone().property("security.protocol", "hunter2").connect().await.unwrap_err();
+    let shown = format!("{builder:?} {kafka:?} {listener:?} {:?} {misspelt:?} {misplaced:?}", kafka.template());
+    assert!(shown.contains("sasl.password") && !shown.contains("hunter2"), "{shown}");
+}
