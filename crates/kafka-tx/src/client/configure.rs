@@ -140,6 +140,7 @@ pub(super) fn consumer(
     }
     if let Some(timeout) = own.session_timeout {
         config.set("session.timeout.ms", millis(timeout));
+        config.set("max.poll.interval.ms", millis(timeout.max(Duration::from_secs(300))));
         config.set("heartbeat.interval.ms", millis((timeout / 3).min(Duration::from_secs(3))));
     }
     overlay(config, &[&settings.properties, &own.properties])

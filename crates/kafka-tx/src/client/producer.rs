@@ -120,9 +120,10 @@ impl Producer {
         let timeout = millis(deadline.saturating_duration_since(Instant::now()));
         // SAFETY: the client is live.
         let result = unsafe { check(rd::rd_kafka_init_transactions(self.ptr(), timeout)) };
+        // First, since the level also applies to lines that are queued already.
+        self.poll(Duration::ZERO);
         // SAFETY: the client is live.
         unsafe { rd::rd_kafka_set_log_level(self.ptr(), LOG_INFO) };
-        self.poll(Duration::ZERO);
         result.map_err(|mut fault| {
             match self.observer.take_trouble() {
                 Some((Code::CoordinatorNotAvailable, reason)) if fault.resumable => {
@@ -149,7 +150,7 @@ impl Producer {
         // SAFETY: the client is live.
         let fault = unsafe { check(rd::rd_kafka_begin_transaction(self.ptr())) }.err();
         let fault = fault.unwrap_or(Fault { code: Code::Unknown, detail: "it was dropped".into(), resumable: false });
-        self.error("send a record", fault)
+        self.error("go on with its transaction", fault)
     }
 
     pub(crate) fn send_offsets(&self, offsets: &ConsumerOffsets, timeout: Duration) -> Result<(), Error> {

@@ -1,7 +1,7 @@
 //! Committing the records of many units in one transaction, and finding the one to blame if the broker says no.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::Pool;
 use super::session::Rejection;
@@ -40,9 +40,13 @@ pub(crate) async fn ship(
     loop {
         let (records, offsets) = (Arc::clone(&spans), offsets.clone());
         let attempt = pool.lease(wait).await?.finish(move |session| {
+            let began = Instant::now();
             session.begin_shared();
             session.send(&records);
-            session.commit(offsets.as_ref())
+            let (queued, result) = (began.elapsed(), session.commit(offsets.as_ref()));
+            let (records, committed) = (records.iter().map(Span::len).sum::<usize>(), result.is_ok());
+            tracing::debug!(records, committed, ?queued, took = ?began.elapsed(), "a shared transaction ended");
+            result
         });
         let Err(rejection) = attempt.await? else { return Ok(()) };
         let error = rejection.error.clone();

@@ -69,7 +69,8 @@ impl Rig {
     }
 
     pub(crate) async fn on(cluster: Cluster, partitions: i32) -> &'static Self {
-        let _ = tracing_subscriber::fmt().with_test_writer().try_init();
+        let _ =
+            tracing_subscriber::fmt().with_env_filter("kafka_tx=info").with_ansi(false).with_test_writer().try_init();
         let name = cluster.unique_name("test");
         let [input, output, dlt, group, prefix] =
             ["-in", "-out", "-in-dlt", "-group", "-p."].map(|end| name.clone() + end);

@@ -38,6 +38,8 @@ impl Rejection {
 #[derive(Default)]
 pub(super) struct Traffic {
     pub(super) doom: Option<Rejection>,
+    /// Whether the broker has turned records away. The client has used up their sequence numbers all the same.
+    pub(super) lost_records: bool,
     records: usize,
     /// Each topic with the number of its first record.
     topics: Vec<(String, usize)>,
@@ -223,14 +225,16 @@ impl Session {
     fn doom_by_reports(&mut self, mut failures: Vec<(usize, Undelivered)>) {
         // The client drops what is queued as soon as one batch fails, and that report may come before the cause's.
         let deadline = Instant::now() + SUSPICIOUS;
-        while self.traffic.doom.is_none() && self.client.unreported() > 0 && Instant::now() < deadline {
+        let is_explained = self.traffic.doom.is_some();
+        while !is_explained && failures.is_empty() && self.client.unreported() > 0 && Instant::now() < deadline {
             self.client.poll(Duration::from_millis(10));
-        }
-        for report in self.client.take_reports() {
-            if let Fate::Failed(failure) = report.fate {
-                failures.push((report.number, failure));
+            for report in self.client.take_reports() {
+                if let Fate::Failed(failure) = report.fate {
+                    failures.push((report.number, failure));
+                }
             }
         }
+        self.traffic.lost_records |= !failures.is_empty();
 
         let first = failures.iter().find(|(_, failure)| failure.kind() == ErrorKind::Refused).or(failures.first());
         let rejection = match (self.client.fatal_error(), first) {

@@ -14,7 +14,7 @@ use acks::Traffic;
 pub(super) use acks::{Rejection, SUSPICIOUS};
 
 use super::{Context, Offsets};
-use crate::client::{self, CommitFailure};
+use crate::client::{self, CommitFailure, Fate};
 use crate::{ConsumerOffsets, Error, ErrorKind};
 
 /// Whether a producer can be used again, and if not, what it leaves behind.
@@ -98,7 +98,9 @@ impl Session {
         }
         offsets().and_then(|offsets| self.client.send_offsets(&offsets, self.timeout())).map_err(|error| {
             // A failed record makes this call fail too, and is the better explanation.
-            self.serve();
+            if error.kind() != ErrorKind::Rebalanced {
+                self.serve();
+            }
             self.doom(error.into()).error
         })
     }
@@ -167,8 +169,11 @@ impl Session {
 
     fn ended(&mut self, requests: u64) {
         self.began = None;
-        // An unanswered request may still arrive, and would end this epoch's next transaction.
-        if requests > 1 {
+        self.client.poll(Duration::ZERO);
+        let failed_late = self.client.take_reports().iter().any(|report| matches!(report.fate, Fate::Failed(_)));
+        // An unanswered request may still arrive, and would end this epoch's next transaction. A gap in the sequence
+        // numbers would fail it.
+        if requests > 1 || self.traffic.lost_records || failed_late {
             self.health = Health::Spent;
         }
     }

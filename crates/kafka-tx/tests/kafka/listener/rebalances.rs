@@ -114,7 +114,7 @@ async fn a_member_that_was_put_out_commits_nothing_of_what_it_had() {
     let _successor = rig.relay(rig.listener_on(&rig.instance("successor").await)).start().await.unwrap();
     rig.reaches(&[2]).await;
     rig.signal("thaw");
-    rig.event(|event| matches!(event, ListenerEvent::Lost(_)).then_some(())).await;
+    rig.event(|event| matches!(event, ListenerEvent::Lost(_) | ListenerEvent::Revoked(_)).then_some(())).await;
     assert_eq!(rig.drained().await, ["a", "b"]);
     assert_eq!(rig.written().await, ["zombie a", "a", "b"]);
     rig.signal("end");

@@ -1,0 +1,141 @@
+//! The harness, and through it the waits that would be too long to sit out on a broker.
+
+use std::time::Duration;
+
+use anyhow::{bail, ensure};
+use kafka_tx::*;
+use kafka_tx_test::{Harness, Message};
+use tokio::time::Instant;
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+fn values(harness: &Harness, topic: &str) -> Vec<String> {
+    harness.committed(topic).iter().map(|message| message.value_text().to_owned()).collect()
+}
+
+fn words(words: &[&str]) -> Harness {
+    let harness = Harness::new();
+    harness.feed("in", words.iter().map(Message::new));
+    harness
+}
+
+/// Sends, and then fails on `bar`.
+async fn picky(word: String, tx: Tx) -> anyhow::Result<()> {
+    tx.send("out", Null, &word)?;
+    ensure!(!word.starts_with("bar"), "not that word");
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_adapters_recoverer_sees_only_the_record_that_failed() {
+    let harness = words(&["foo", "bar", "baz"]);
+    let recoverer = async |failed: FailedAttempt, tx: Tx| tx.send("seen", Null, failed.record().value()).map(drop);
+    let _listener =
+        harness.kafka().listener("g", ["in"]).recoverer(recoverer).run_in_batches(picky).start().await.unwrap();
+    harness.settle().await;
+    assert_eq!(
+        (values(&harness, "seen").join(" "), values(&harness, "out").join(" ")),
+        ("bar".into(), "foo baz".into())
+    );
+    assert_eq!((harness.failed().len(), harness.offsets("g", "in")), (1, vec![Some(3)]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_policy_chooses_the_wait_for_each_record_and_error() {
+    let (harness, began) = (words(&["bar"]), Instant::now());
+    let policy = |failed: &FailedAttempt| match failed.attempt() {
+        1 | 2 if failed.to_string() == "not that word" => Verdict::Retry(HOUR * failed.attempt()),
+        _ => Verdict::Recover,
+    };
+    let _listener = harness.kafka().listener("g", ["in"]).after_rollback(policy).run(picky).start().await.unwrap();
+    harness.settle().await;
+    assert_eq!(Vec::from_iter(harness.failed().iter().map(FailedAttempt::attempt)), [1, 2, 3]);
+    assert_eq!((began.elapsed().as_secs(), values(&harness, "in-dlt")), (3 * 3600, vec!["bar".to_owned()]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_policy_can_give_up_on_a_transient_failure() {
+    let (harness, began) = (words(&["foo"]), Instant::now());
+    let handler = move || async move { if began.elapsed() < HOUR { Err(Failure::transient("down")) } else { Ok(()) } };
+    let listener = harness.kafka().listener("g", ["in"]).after_rollback(|_: &FailedAttempt| Verdict::Recover);
+    let _listener = listener.run(handler).start().await.unwrap();
+    harness.settle().await;
+    assert!(harness.failed().len() > 100 && harness.failed().iter().all(|failed| failed.attempt() == 1));
+    assert!(harness.recovered().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_record_can_be_asked_for_again_after_a_pause() {
+    let (harness, began) = (words(&["foo"]), Instant::now());
+    let handler = move || async move { if began.elapsed() < HOUR { Err(Failure::retry_after(HOUR)) } else { Ok(()) } };
+    let _listener = harness.kafka().listener("g", ["in"]).max_attempts(1).run(handler).start().await.unwrap();
+    harness.settle().await;
+    assert_eq!((harness.failed().len(), harness.recovered().len()), (1, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_topic_with_a_delay_of_over_a_day_delivers_on_time() {
+    let (harness, began) = (words(&["bar", "foo"]), Instant::now());
+    let chain = RetryTopics::new(2, Backoff::fixed(HOUR * 25));
+    let _listener = harness.kafka().listener("g", ["in"]).retry_topics(chain).run(picky).start().await.unwrap();
+    tokio::time::sleep(HOUR * 25 - Duration::from_secs(1)).await;
+    assert_eq!((harness.failed().len(), values(&harness, "out")), (1, vec!["foo".to_owned()]));
+    harness.settle().await;
+    assert_eq!((harness.failed().len(), values(&harness, "in-dlt")), (2, vec!["bar".to_owned()]));
+    assert!(began.elapsed() < HOUR * 25 + Duration::from_secs(60));
+}
+
+#[tokio::test(start_paused = true)]
+async fn in_an_outage_one_record_at_a_time_probes_and_none_is_dead_lettered() {
+    let (harness, began) = (Harness::new(), Instant::now());
+    harness.feed("in", (0..100).map(|id| Message::new("foo").with_key(id.to_string())));
+    let handler = move || async move { if began.elapsed() < HOUR { bail!("down") } else { Ok(()) } };
+    let _listener = harness.kafka().listener("g", ["in"]).order(Order::Key).run(handler).start().await.unwrap();
+    harness.settle().await;
+    assert!(harness.recovered().is_empty());
+    assert!(harness.failed().len() < 100 * 4 + 400, "after the first attempts, about one in ten seconds");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_outage_guard_covers_batches_and_retry_topics_and_can_be_turned_off() {
+    type Make = fn(ListenerBuilder) -> Listener;
+    let ways: [Make; 4] = [
+        |it| it.run(picky),
+        |it| it.run_batch(async |_: Batch<String>| Err("down")),
+        |it| it.run_in_batches(picky),
+        |it| it.retry_topics(RetryTopics::default()).run(picky),
+    ];
+    for (way, guard) in ways.into_iter().flat_map(|way| [(way, Some(5)), (way, None)]) {
+        let harness = words(&["bar"; 30]);
+        let listener = way(harness.kafka().listener("g", ["in"]).outage_guard(guard)).start().await.unwrap();
+        tokio::time::sleep(Duration::from_secs(600)).await;
+        assert_eq!(matches!(listener.status(), Status::Stalled(_)), guard.is_some());
+        let dead = harness.committed("in-dlt").len();
+        assert!(if guard.is_some() { dead <= 5 } else { dead == 30 }, "{dead} dead letters");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_waits_to_fill_but_no_longer_than_it_may() {
+    let (harness, began) = (words(&["a", "b", "c"]), Instant::now());
+    let handler = move |batch: Batch<String>, tx: Tx| async move {
+        tx.send("out", Null, format!("{} after {}", batch.concat(), began.elapsed().as_secs())).map(drop)
+    };
+    let batching = Batching::per_poll().max_records(2).max_wait(Duration::from_secs(30));
+    let _listener = harness.kafka().listener("g", ["in"]).batching(batching).run_batch(handler).start().await.unwrap();
+    harness.settle().await;
+    assert_eq!(values(&harness, "out"), ["ab after 0", "c after 30"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_template_joins_but_a_transaction_of_its_own_needs_a_broker() {
+    let harness = words(&["foo"]);
+    let handler = async |word: String, State(template): State<Template>| {
+        let own = template.execute_in_transaction(async |_| Ok::<_, Error>(())).await.unwrap_err();
+        template.send("out", Null, format!("{word}: {own}")).await.map(drop)
+    };
+    let listener = harness.kafka().listener("g", ["in"]).state(harness.kafka().template());
+    let _listener = listener.run(handler).start().await.unwrap();
+    harness.settle().await;
+    assert!(values(&harness, "out")[0].starts_with("foo: the test harness has no producers"));
+}

@@ -1,0 +1,36 @@
+//! A web service that commits for each request. Concurrent requests share Kafka transactions.
+
+use std::env;
+
+use anyhow::Context;
+use axum::Router;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use axum::routing::post;
+use kafka_tx::{CommitMode, ErrorKind, Kafka, Template};
+use tokio::net::TcpListener;
+
+async fn transfer(State(template): State<Template>, Path(id): Path<String>, amount: String) -> StatusCode {
+    let committed = template.execute_in_transaction(async |tx| {
+        tx.send("debits", &id, &amount)?;
+        tx.send("credits", &id, &amount)
+    });
+    match committed.await {
+        Ok(_) => StatusCode::CREATED,
+        Err(error) if error.is_retryable() => StatusCode::SERVICE_UNAVAILABLE,
+        Err(error) if error.kind() == ErrorKind::Refused => StatusCode::UNPROCESSABLE_ENTITY,
+        // The outcome may be unknown, so the client has to look before it tries again.
+        Err(_) => StatusCode::INTERNAL_SERVER_ERROR,
+    }
+}
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    let brokers = env::var("KAFKA_BOOTSTRAP").context("set KAFKA_BOOTSTRAP to host:port")?;
+    let kafka = Kafka::builder(brokers).transaction_id_prefix("web-a-").connect().await?;
+    let template = kafka.template().commit_mode(CommitMode::Grouped);
+
+    let socket = TcpListener::bind("127.0.0.1:0").await?;
+    println!("{}", socket.local_addr()?);
+    Ok(axum::serve(socket, Router::new().route("/transfers/{id}", post(transfer)).with_state(template)).await?)
+}

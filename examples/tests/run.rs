@@ -1,0 +1,121 @@
+//! Each example as a process, on real Kafka. The demo runs `billing`.
+
+use std::collections::BTreeSet;
+use std::process::Stdio;
+use std::sync::{Arc, Mutex};
+
+use kafka_tx_test::{Cluster, Message, eventually};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+use tokio::process::{Child, Command};
+use tokio::task::JoinSet;
+
+/// The examples' topics have fixed names, so an earlier run on the same cluster is cleared away.
+async fn cluster_with(topics: &[&str]) -> Cluster {
+    let cluster = Cluster::shared().await;
+    for topic in topics {
+        if cluster.topic_exists(topic).await {
+            cluster.delete_topic(topic).await;
+        }
+        cluster.create_topic(topic, 1).await;
+    }
+    cluster
+}
+
+fn spawn(program: &str, cluster: &Cluster) -> Child {
+    let mut command = Command::new(program);
+    command.env("KAFKA_BOOTSTRAP", cluster.bootstrap()).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap()
+}
+
+async fn run(program: &str, cluster: &Cluster) -> String {
+    let output = spawn(program, cluster).wait_with_output().await.unwrap();
+    assert!(output.status.success());
+    String::from_utf8(output.stdout).unwrap()
+}
+
+async fn values(cluster: &Cluster, topic: &str, count: usize) -> Vec<String> {
+    cluster.wait_for_committed(topic, count).await.iter().map(|message| message.value_text().to_owned()).collect()
+}
+
+#[tokio::test]
+async fn the_transfer_commits_both_halves() {
+    let cluster = cluster_with(&["ledger"]).await;
+    assert_eq!(run(env!("CARGO_BIN_EXE_transfer"), &cluster).await, "committed; the credit is at offset 1\n");
+    assert_eq!(values(&cluster, "ledger", 2).await, ["-10", "+10"]);
+}
+
+#[tokio::test]
+async fn the_declined_payment_leaves_only_its_audit_entry() {
+    let cluster = cluster_with(&["bookings", "audit"]).await;
+    assert_eq!(run(env!("CARGO_BIN_EXE_nested"), &cluster).await, "large: over the limit\nsmall: paid\n");
+    assert_eq!(values(&cluster, "bookings", 1).await, ["500"]);
+    assert_eq!(values(&cluster, "audit", 2).await, ["large was tried", "small was tried"]);
+}
+
+#[tokio::test]
+async fn every_ticket_is_issued_once_though_the_pool_runs_out() {
+    let cluster = cluster_with(&["tickets"]).await;
+    assert!(run(env!("CARGO_BIN_EXE_retry"), &cluster).await.contains("NoProducerAvailable"));
+    let mut tickets: Vec<u32> = values(&cluster, "tickets", 20).await.iter().map(|it| it.parse().unwrap()).collect();
+    tickets.sort_unstable();
+    assert_eq!(tickets, Vec::from_iter(0..20));
+}
+
+async fn start_web(cluster: &Cluster) -> (Child, String) {
+    let mut service = spawn(env!("CARGO_BIN_EXE_web"), cluster);
+    let address = BufReader::new(service.stdout.take().unwrap()).lines().next_line().await.unwrap().unwrap();
+    (service, address)
+}
+
+/// `None` once the service is gone.
+async fn post(address: &str, id: &str) -> Option<String> {
+    let (mut stream, mut response) = (TcpStream::connect(address).await.ok()?, String::new());
+    stream.write_all(format!("POST /transfers/{id} HTTP/1.0\r\nContent-Length: 2\r\n\r\n10").as_bytes()).await.ok()?;
+    stream.read_to_string(&mut response).await.ok()?;
+    response.split(' ').nth(1).map(str::to_owned)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn with_64_callers_and_the_service_killed_every_confirmed_transfer_is_there_whole_and_once() {
+    let cluster = cluster_with(&["debits", "credits"]).await;
+    let confirmed = Arc::new(Mutex::new(BTreeSet::new()));
+    for life in 1..=3 {
+        let (mut service, address) = start_web(&cluster).await;
+        let enough = confirmed.lock().unwrap().len() + 1_000;
+        let caller = |caller| {
+            let (address, confirmed) = (address.clone(), Arc::clone(&confirmed));
+            async move {
+                for id in (0..).map(|call| format!("{life}-{caller}-{call}")) {
+                    let Some(status) = post(&address, &id).await else { break };
+                    assert_eq!(status, "201");
+                    confirmed.lock().unwrap().insert(id);
+                }
+            }
+        };
+        let callers: JoinSet<_> = (0..64).map(caller).collect();
+        eventually("transfers", async || (confirmed.lock().unwrap().len() >= enough).then_some(())).await;
+        assert_eq!(service.try_wait().unwrap(), None);
+        service.kill().await.unwrap();
+        callers.join_all().await;
+    }
+
+    // A restart ends what the last life left open, so that a later transfer can be read.
+    let (_service, address) = start_web(&cluster).await;
+    assert_eq!(post(&address, "last").await.unwrap(), "201");
+    let ids = async |topic| {
+        let all = eventually("the last transfer", async || {
+            Some(cluster.read_committed(topic).await).filter(|all| all.last().is_some_and(|it| it.key_text() == "last"))
+        });
+        all.await.iter().map(Message::key_text).map(str::to_owned).collect::<Vec<_>>()
+    };
+    let (debits, credits) = (ids("debits").await, ids("credits").await);
+    assert_eq!(debits, credits);
+    let distinct = BTreeSet::from_iter(debits.iter().cloned());
+    assert_eq!(distinct.len(), debits.len());
+    assert!(confirmed.lock().unwrap().is_subset(&distinct));
+}
+
+#[test]
+fn the_readme_shows_the_billing_example_as_it_is() {
+    assert!(include_str!("../../README.md").contains(include_str!("../src/bin/billing.rs")));
+}
