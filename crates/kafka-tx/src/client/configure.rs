@@ -120,7 +120,7 @@ pub(super) fn consumer(
         .set("fetch.max.bytes", FETCH_BYTES.to_string())
         .set("fetch.queue.backoff.ms", "5")
         // A busy partition whose queue was full sits out one whole wait on its idle neighbours.
-        .set("fetch.wait.max.ms", "100")
+        .set("fetch.wait.max.ms", "20")
         .set("fetch.error.backoff.ms", "100")
         .set("retry.backoff.ms", "20")
         .set("retry.backoff.max.ms", "250")

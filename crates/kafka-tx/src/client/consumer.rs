@@ -38,8 +38,8 @@ pub(crate) enum GroupEvent {
 pub(crate) enum Start {
     /// The group's stable offset.
     Committed(i64),
-    /// The group has no offset: the oldest record.
-    Beginning,
+    /// The group has no offset: this one, which is the oldest.
+    Beginning(i64),
     /// The group has no offset: this one, which is the end just now.
     End(i64),
 }
@@ -198,27 +198,24 @@ impl Consumer {
         let committed = self.inner().committed_offsets(asked, timeout)?;
         check_each(&committed)?;
         let new = partitions.iter().filter(|name| offset_in(&committed, name).is_none());
-        let mut ends = list(new.map(|name| (name, Offset::End)))?;
-        if self.reset == OffsetReset::Latest && ends.count() > 0 {
-            ends = self.inner().offsets_for_times(ends, timeout)?;
-            check_each(&ends)?;
+        let latest = self.reset == OffsetReset::Latest;
+        // Asked here, since a seek that has to look an offset up is put back half a second by the resume after it.
+        let mut edges = list(new.map(|name| (name, if latest { Offset::End } else { Offset::Beginning })))?;
+        if edges.count() > 0 {
+            edges = self.inner().offsets_for_times(edges, timeout)?;
+            check_each(&edges)?;
         }
-        let start = |name| match (offset_in(&committed, name), self.reset) {
-            (Some(offset), _) => Ok(Start::Committed(offset)),
-            (None, OffsetReset::Earliest) => Ok(Start::Beginning),
-            (None, OffsetReset::Latest) => {
-                offset_in(&ends, name).map(Start::End).ok_or(KafkaError::OffsetFetch(Code::OffsetNotAvailable))
-            }
+        let start = |name| {
+            let edge = || offset_in(&edges, name).map(if latest { Start::End } else { Start::Beginning });
+            let start = offset_in(&committed, name).map(Start::Committed).or_else(edge);
+            start.ok_or(KafkaError::OffsetFetch(Code::OffsetNotAvailable))
         };
         partitions.iter().map(start).collect()
     }
 
     /// Fetches from these positions, and voids all that was fetched before. Blocks for a moment.
     pub(crate) fn start(&self, starts: &[(TopicPartition, Start)], timeout: Duration) -> Result<(), Error> {
-        let offset = |start: &Start| match *start {
-            Start::Committed(offset) | Start::End(offset) => Offset::Offset(offset),
-            Start::Beginning => Offset::Beginning,
-        };
+        let offset = |&(Start::Committed(at) | Start::Beginning(at) | Start::End(at)): &Start| Offset::Offset(at);
         let seek = || {
             let list = list(starts.iter().map(|(name, start)| (name, offset(start))))?;
             let list = self.inner().seek_partitions(list, timeout)?;

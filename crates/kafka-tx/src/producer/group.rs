@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
@@ -18,6 +19,9 @@ const QUEUED_BYTES: usize = 32 << 20;
 const TRANSACTION_BYTES: usize = 8 << 20;
 /// What a waiting caller costs beyond its records.
 const CALLER_BYTES: usize = 512;
+
+/// Time for the callers that have just been answered to run. It is far below a commit's, and a timer's least.
+const RETURN: Duration = Duration::from_micros(200);
 
 pub(crate) struct Group {
     pool: Arc<Pool>,
@@ -85,7 +89,7 @@ impl Committer {
     async fn run(mut self) {
         while let Some(mut callers) = self.next_callers() {
             let pool = &self.group.pool;
-            let mut spans = Vec::new();
+            let (mut spans, served) = (Vec::new(), callers.len());
             callers.iter().for_each(|caller| caller.span.append_to(&mut spans));
             match ship(pool, spans, None, pool.context.settings.producer_wait()).await {
                 Err(Setback { error, culprit: Some(number) }) => {
@@ -100,11 +104,23 @@ impl Committer {
                     callers.into_iter().rev().for_each(|caller| queue.callers.push_front(caller));
                 }
                 result => {
-                    let result = result.map_err(|setback| setback.error);
+                    let (result, waiting) = (result.map_err(|setback| setback.error), self.waiting());
                     callers.into_iter().for_each(|caller| caller.answer(result.clone()));
+                    self.let_return(waiting + served).await;
                 }
             }
-            // Callers that come straight back make this transaction rather than the one after.
+        }
+    }
+
+    fn waiting(&self) -> usize {
+        self.group.queue.lock().callers.len()
+    }
+
+    /// Callers that come straight back should make the next transaction, or they split into two camps that take turns.
+    async fn let_return(&self, all: usize) {
+        let began = Instant::now();
+        tokio::task::yield_now().await;
+        while all > 1 && self.waiting() < all && began.elapsed() < RETURN {
             tokio::task::yield_now().await;
         }
     }

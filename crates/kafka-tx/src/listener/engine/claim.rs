@@ -82,7 +82,7 @@ impl Claim {
         (self.phase, self.stall) = (Phase::Reading, None);
         match start {
             Start::Committed(offset) => self.committed = Some(offset),
-            Start::Beginning => {}
+            Start::Beginning(_) => {}
             Start::End(offset) => (self.position, self.unanchored) = (Some(offset), true),
         }
     }

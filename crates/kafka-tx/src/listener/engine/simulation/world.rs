@@ -232,7 +232,7 @@ impl World {
         for name in names {
             let offset = self.offsets.get(&name.partition()).copied();
             self.positions.insert(name.partition(), offset.unwrap_or(0));
-            starts.push(offset.map_or(Start::Beginning, Start::Committed));
+            starts.push(offset.map_or(Start::Beginning(0), Start::Committed));
         }
         self.engine.located(Ok(starts), self.now);
     }
