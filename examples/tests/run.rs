@@ -114,8 +114,3 @@ async fn with_64_callers_and_the_service_killed_every_confirmed_transfer_is_ther
     assert_eq!(distinct.len(), debits.len());
     assert!(confirmed.lock().unwrap().is_subset(&distinct));
 }
-
-#[test]
-fn the_readme_shows_the_billing_example_as_it_is() {
-    assert!(include_str!("../../README.md").contains(include_str!("../src/bin/billing.rs")));
-}

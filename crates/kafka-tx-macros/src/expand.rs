@@ -23,9 +23,9 @@ pub(crate) fn transactional(arguments: TokenStream, item: TokenStream) -> Result
     let mut output = Type::clone(output);
     InferImplTrait.visit_type_mut(&mut output);
 
-    // Hygienic, so that the body cannot see it.
-    let own = Ident::new("manager", Span::mixed_site());
-    let manager = quote_spanned!(manager.span()=> ::kafka_tx::TransactionManager::clone(&#manager));
+    // Hygienic, so that the body cannot see it, but placed so that a wrong return type is reported just once.
+    let own = Ident::new("manager", Span::mixed_site().located_at(output.span()));
+    let manager = quote_spanned!(manager.span()=> &#manager);
     let propagation = propagation.map(|name| quote!(.propagation(::kafka_tx::Propagation::#name)));
     let timeout = timeout.map(|timeout| quote!(.timeout(#timeout)));
     let body = &function.block.stmts;
@@ -37,7 +37,8 @@ pub(crate) fn transactional(arguments: TokenStream, item: TokenStream) -> Result
     };
     let call = quote_spanned!(output.span()=> #own.execute(move || async move { #typed #(#body)* }).await);
     function.block = parse_quote!({
-        let #own = #manager #propagation #timeout;
+        let #own: &::kafka_tx::TransactionManager = #manager;
+        let #own = ::core::clone::Clone::clone(#own) #propagation #timeout;
         #call
     });
     Ok(function.into_token_stream())

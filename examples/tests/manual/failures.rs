@@ -1,0 +1,60 @@
+use std::io;
+use std::time::Duration;
+
+use kafka_tx::{Backoff, FailedAttempt, Failure, Record, RetryTopics, Tx};
+use kafka_tx_test::{Harness, Message};
+
+async fn call_the_bank(cents: u64) -> io::Result<bool> {
+    Ok(cents < 1_000)
+}
+
+async fn charge(amount: String, tx: Tx) -> anyhow::Result<()> {
+    let cents: u64 = amount.parse().map_err(Failure::permanent)?;
+    let accepted = call_the_bank(cents).await.map_err(Failure::transient)?;
+    anyhow::ensure!(accepted, "declined");
+    tx.send("charges", "card", amount)?;
+    Ok(())
+}
+
+async fn reject(failed: FailedAttempt, tx: Tx) -> anyhow::Result<()> {
+    tx.send("rejections", failed.record().key(), failed.to_string())?;
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_recoverer_of_ones_own_takes_the_dead_letters_place() -> anyhow::Result<()> {
+    let harness = Harness::new();
+    harness.feed("payments", ["5", "five", "5000"].map(Message::new));
+    let kafka = harness.kafka();
+
+    let listener = kafka.listener("payer", ["payments"]).max_attempts(6).recoverer(reject).run(charge);
+
+    let _running = listener.start().await?;
+    harness.settle().await;
+    assert_eq!((harness.committed("charges").len(), harness.committed("rejections").len()), (1, 2));
+    assert_eq!(harness.failed().len(), 1 + 6);
+    Ok(())
+}
+
+async fn alert(letter: Record, tx: Tx) -> anyhow::Result<()> {
+    tx.send("alerts", letter.key(), letter.header("kafka_exception-message"))?;
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_record_goes_down_the_chain_to_the_dead_letter_handler() -> anyhow::Result<()> {
+    let harness = Harness::new();
+    harness.feed("payments", [Message::new("5000")]);
+    let kafka = harness.kafka();
+
+    // payments, payments-retry-1000, payments-retry-2000, payments-retry-4000, payments-dlt
+    let chain = RetryTopics::new(4, Backoff::exponential(Duration::from_secs(1), Duration::from_secs(60)));
+    let listener = kafka.listener("payer", ["payments"]).retry_topics(chain).create_topics(true);
+    let listener = listener.dead_letter_handler(alert).run(charge);
+
+    let _running = listener.start().await?;
+    harness.settle().await;
+    assert_eq!(harness.committed("payments-retry-4000").len(), 1);
+    assert_eq!(harness.committed("alerts")[0].value_text(), "Listener failed; declined");
+    Ok(())
+}

@@ -1,0 +1,34 @@
+use kafka_tx::{Kafka, Null, Tx};
+use kafka_tx_test::{Cluster, Harness, Message};
+
+async fn shout(word: String, tx: Tx) -> anyhow::Result<()> {
+    tx.send("loud", Null, word.to_uppercase())?;
+    anyhow::ensure!(word != "bar", "not that word");
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_recoverer_sees_only_bar() -> anyhow::Result<()> {
+    let harness = Harness::new();
+    harness.feed("words", ["foo", "bar", "baz"].map(Message::new));
+    let _listener = harness.kafka().listener("shouter", ["words"]).run_in_batches(shout).start().await?;
+    harness.settle().await;
+
+    let recovered = harness.recovered();
+    assert_eq!(Vec::from_iter(recovered.iter().map(|failed| failed.record().value())), [Some(&b"bar"[..])]);
+    assert_eq!(Vec::from_iter(harness.committed("loud").iter().map(Message::value_text)), ["FOO", "BAZ"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn bar_is_dead_lettered() -> anyhow::Result<()> {
+    let cluster = Cluster::shared().await;
+    let words = cluster.unique_name("words");
+    cluster.create_topic(&words, 1).await;
+    cluster.write(&words, [Message::new("bar")]).await;
+
+    let kafka = Kafka::builder(cluster.bootstrap()).transaction_id_prefix(format!("{words}-")).connect().await?;
+    let _listener = kafka.listener(&words, [&words]).create_topics(true).run(shout).start().await?;
+    assert_eq!(cluster.wait_for_committed(&format!("{words}-dlt"), 1).await[0].value_text(), "bar");
+    Ok(())
+}
