@@ -23,7 +23,7 @@ pub(crate) fn transactional(arguments: TokenStream, item: TokenStream) -> Result
     let mut output = Type::clone(output);
     InferImplTrait.visit_type_mut(&mut output);
 
-    // Hygienic, so that the body cannot see it, but placed so that a wrong return type is reported just once.
+    // Hygienic, so that the body cannot see it, but placed so that errors point at the return type.
     let own = Ident::new("manager", Span::mixed_site().located_at(output.span()));
     let manager = quote_spanned!(manager.span()=> &#manager);
     let propagation = propagation.map(|name| quote!(.propagation(::kafka_tx::Propagation::#name)));
