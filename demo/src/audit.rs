@@ -13,6 +13,7 @@ use crate::orders::Order;
 pub(crate) struct Audit {
     orders: usize,
     invoices: usize,
+    rows: usize,
     dead_letters: usize,
     /// Orders without their right output.
     lost: usize,
@@ -33,6 +34,7 @@ struct Invoice {
 #[derive(PartialEq, Eq, Hash)]
 enum Output {
     Invoice { key: Option<Vec<u8>>, invoice: Option<Invoice> },
+    Row { order_id: u64, total_cents: u64 },
     DeadLetter { key: Option<Vec<u8>>, value: Option<Vec<u8>> },
 }
 
@@ -43,18 +45,23 @@ struct Tally {
 }
 
 impl Audit {
-    pub(crate) fn new(orders: &[Message], invoices: &[Message], dead_letters: &[Message]) -> Self {
+    pub(crate) fn new(orders: &[Message], invoices: &[Message], dead_letters: &[Message], rows: &[(u64, u64)]) -> Self {
         let mut ledger = HashMap::<Output, Tally>::new();
         for output in orders.iter().map(Output::due_for) {
+            if let Output::Invoice { invoice: Some(Invoice { order_id, total_cents, .. }), .. } = output {
+                ledger.entry(Output::Row { order_id, total_cents }).or_default().due += 1;
+            }
             ledger.entry(output).or_default().due += 1;
         }
-        for output in invoices.iter().map(Output::invoice).chain(dead_letters.iter().map(Output::dead_letter)) {
+        let records = invoices.iter().map(Output::invoice).chain(dead_letters.iter().map(Output::dead_letter));
+        for output in records.chain(rows.iter().map(|&(order_id, total_cents)| Output::Row { order_id, total_cents })) {
             ledger.entry(output).or_default().found += 1;
         }
 
         let mut audit = Self {
             orders: orders.len(),
             invoices: invoices.len(),
+            rows: rows.len(),
             dead_letters: dead_letters.len(),
             ..Self::default()
         };
@@ -79,6 +86,7 @@ impl fmt::Display for Audit {
         let rows = [
             ("in", self.orders),
             ("out", self.invoices),
+            ("booked", self.rows),
             ("dead-lettered", self.dead_letters),
             ("lost", self.lost),
             ("repeated", self.repeated),
@@ -128,7 +136,7 @@ mod tests {
 
     /// Lost, repeated and wrong, given one good order and one tombstone.
     fn faults(invoices: &[Message], dead_letters: &[Message]) -> [usize; 3] {
-        let audit = Audit::new(&[order(), tombstone()], invoices, dead_letters);
+        let audit = Audit::new(&[order(), tombstone()], invoices, dead_letters, &[(1, 600)]);
         let faults = [audit.lost, audit.repeated, audit.wrong];
         assert_eq!(audit.passed(), faults == [0; 3]);
         faults
@@ -154,6 +162,13 @@ mod tests {
     fn a_wrong_amount_or_key_fails() {
         assert_eq!(faults(&[invoice(601)], &[tombstone()]), [1, 0, 1]);
         assert_eq!(faults(&[invoice(600).with_key("bob")], &[tombstone()]), [1, 0, 1]);
+    }
+
+    #[test]
+    fn a_missing_repeated_or_wrong_row_fails() {
+        for rows in [&[][..], &[(1, 600), (1, 600)], &[(1, 601)]] {
+            assert!(!Audit::new(&[order()], &[invoice(600)], &[], rows).passed());
+        }
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Orders in, invoices out, with the worker killed twice on the way. Run it with `cargo xtask demo`.
+//! Orders in, bookings and invoices out, with the worker killed twice on the way. Run it with `cargo xtask demo`.
 
 mod audit;
 mod orders;
@@ -7,10 +7,12 @@ mod run;
 mod worker;
 
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use kafka_tx_test::{Cluster, TransactionState, eventually};
+use sqlx::sqlite::SqliteConnectOptions;
+use sqlx::{Connection, SqliteConnection};
 
 use crate::audit::Audit;
 
@@ -31,10 +33,12 @@ async fn main() -> Result<()> {
     create_topics(&cluster).await?;
 
     println!("Billing {} orders on {}", orders::COUNT, cluster.bootstrap());
-    run::bill_everything(&cluster, &worker).await?;
+    let directory = tempfile::tempdir()?;
+    let books = directory.path().join("books.db");
+    run::bill_everything(&cluster, &worker, &books).await?;
 
     println!("Auditing with a separate read_committed reader");
-    audit(&cluster).await
+    audit(&cluster, &books).await
 }
 
 async fn create_topics(cluster: &Cluster) -> Result<()> {
@@ -53,7 +57,7 @@ async fn create_topics(cluster: &Cluster) -> Result<()> {
     Ok(())
 }
 
-async fn audit(cluster: &Cluster) -> Result<()> {
+async fn audit(cluster: &Cluster, books: &Path) -> Result<()> {
     // The last commit reaches each partition separately, so its offsets can show before its invoices.
     eventually("the last commit to become visible", async || {
         let transactions = cluster.transactions("").await;
@@ -64,7 +68,9 @@ async fn audit(cluster: &Cluster) -> Result<()> {
     let input = cluster.read_committed(ORDERS).await;
     ensure!(input.len() == orders::COUNT, "`{ORDERS}` holds {} records, not {}", input.len(), orders::COUNT);
     let invoices = cluster.read_committed(INVOICES).await;
-    let audit = Audit::new(&input, &invoices, &cluster.read_committed(DEAD_LETTERS).await);
+    let mut database = SqliteConnection::connect_with(&SqliteConnectOptions::new().filename(books)).await?;
+    let rows = sqlx::query_as("SELECT order_id, total_cents FROM bookings").fetch_all(&mut database).await?;
+    let audit = Audit::new(&input, &invoices, &cluster.read_committed(DEAD_LETTERS).await, &rows);
     println!("\n{audit}");
     ensure!(audit.passed(), "the audit failed");
 

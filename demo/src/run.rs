@@ -20,9 +20,9 @@ const CHUNK: usize = 2_000;
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Returns once every order is committed and the worker has stopped.
-pub(crate) async fn bill_everything(cluster: &Cluster, program: &Path) -> Result<()> {
+pub(crate) async fn bill_everything(cluster: &Cluster, program: &Path, books: &Path) -> Result<()> {
     let progress = Progress::new(orders::COUNT);
-    let start_worker = || Worker::start(program, cluster.bootstrap(), progress.clone());
+    let start_worker = || Worker::start(program, cluster.bootstrap(), books, progress.clone());
     let mut feed =
         Feed { cluster, progress: &progress, unwritten: orders::all(), written: 0, done: 0, advanced: Instant::now() };
 

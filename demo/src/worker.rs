@@ -23,13 +23,14 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub(crate) fn start(program: &Path, bootstrap: &str, progress: Progress) -> Result<Self> {
+    pub(crate) fn start(program: &Path, bootstrap: &str, books: &Path, progress: Progress) -> Result<Self> {
         let mut process = Command::new("sh")
             .args(["-c", RUN_WATCHED])
             .arg(program)
             .env("KAFKA_BOOTSTRAP", bootstrap)
             // The same name gives the same transactional ids, so each life aborts what the last one left open.
             .env("POD_NAME", "billing-0")
+            .env("BOOKS", books)
             .env("NO_COLOR", "1")
             .stdin(Stdio::piped())
             .stderr(Stdio::piped())

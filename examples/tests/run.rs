@@ -114,3 +114,17 @@ async fn with_64_callers_and_the_service_killed_every_confirmed_transfer_is_ther
     assert_eq!(distinct.len(), debits.len());
     assert!(confirmed.lock().unwrap().is_subset(&distinct));
 }
+
+#[tokio::test]
+async fn the_ordered_commits_book_and_send_in_both_orders() {
+    let cluster = cluster_with(&["shipments"]).await;
+    assert_eq!(run(env!("CARGO_BIN_EXE_ordered"), &cluster).await, "booked: [\"database first\", \"kafka first\"]\n");
+    assert_eq!(values(&cluster, "shipments", 2).await, ["database first", "kafka first"]);
+}
+
+#[tokio::test]
+async fn the_outbox_publishes_the_sign_up() {
+    let cluster = cluster_with(&["sign-ups"]).await;
+    run(env!("CARGO_BIN_EXE_outbox"), &cluster).await;
+    assert_eq!(values(&cluster, "sign-ups", 1).await, ["welcome"]);
+}

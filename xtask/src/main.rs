@@ -20,7 +20,7 @@ const USAGE: &str = "\
 usage: cargo xtask COMMAND
 
   demo             Bill 100,000 orders on real Kafka, kill the worker twice, and audit the result
-  test [ARGS]...   Run the tests on real Kafka; ARGS go to `cargo test --workspace`
+  test [ARGS]...   Run the tests on real Kafka and databases; ARGS go to `cargo test --workspace`
   lint             Check formatting, Clippy, docs and shell scripts";
 
 /// Tests spend most of their time waiting for Kafka, so a small machine should overlap more of them than it has cores.
@@ -59,8 +59,8 @@ fn demo() -> Result<()> {
 }
 
 fn test(arguments: &[OsString]) -> Result<()> {
-    // Some tests start brokers of their own, even when there is a cluster for the rest.
-    setup::provide(&[Need::TO_BUILD, Need::to_run_kafka()].concat())?;
+    // Some tests start servers of their own to kill, even when there are others for the rest.
+    setup::provide(&[Need::TO_BUILD, Need::to_run_kafka(), &[Need::Postgres, Need::MariaDb]].concat())?;
     let [with_kafka] = cargo::build(["with-kafka"])?;
 
     let tests = cargo::on_workspace("test");

@@ -13,7 +13,11 @@ pub(crate) fn transactional(arguments: TokenStream, item: TokenStream) -> Result
     let mut function: ItemFn = syn::parse2(item).map_err(not_a_function)?;
     let Arguments { manager, propagation, timeout } = Arguments::parse(arguments)?;
     let signature = &function.sig;
-    if signature.asyncness.is_none() {
+    // As `#[async_trait]` leaves a method.
+    let is_boxed = |output: &Type| matches!(output, Type::Path(it) if it.path.segments.last().is_some_and(|last| last.ident == "Pin"));
+    let returns_future =
+        signature.asyncness.is_none() && matches!(&signature.output, ReturnType::Type(_, it) if is_boxed(it));
+    if signature.asyncness.is_none() && !returns_future {
         return Err(Error::new_spanned(signature.fn_token, "a transactional function must be `async`"));
     }
     let ReturnType::Type(_, output) = &signature.output else {
@@ -35,7 +39,15 @@ pub(crate) fn transactional(arguments: TokenStream, item: TokenStream) -> Result
             return never;
         }
     };
-    let call = quote_spanned!(output.span()=> #own.execute(move || async move { #typed #(#body)* }).await);
+    let call = if returns_future {
+        let future = Ident::new("future", Span::mixed_site());
+        quote! {
+            let #future: #output = { #(#body)* };
+            ::std::boxed::Box::pin(async move { #own.execute(move || #future).await })
+        }
+    } else {
+        quote_spanned!(output.span()=> #own.execute(move || async move { #typed #(#body)* }).await)
+    };
     function.block = parse_quote!({
         let #own: &::kafka_tx::TransactionManager = #manager;
         let #own = ::core::clone::Clone::clone(#own) #propagation #timeout;

@@ -24,6 +24,7 @@
 //! | Variable | Effect |
 //! |---|---|
 //! | `KAFKA_TX_TEST_BOOTSTRAP` | [`Cluster::shared`] is this existing plaintext cluster, and starts no broker. |
+//! | `KAFKA_TX_TEST_POSTGRES_URL`, `KAFKA_TX_TEST_MYSQL_URL` | [`DatabaseServer::shared_url`] is this existing server. |
 //! | `KAFKA_HOME` | Brokers run this installation's jars, and Maven is not needed. |
 //! | `JAVA_HOME` | Brokers run on this Java rather than the one on `PATH`. |
 //!
@@ -32,12 +33,15 @@
 
 mod broker;
 mod cluster;
+mod database;
 mod harness;
 mod message;
+mod process;
 mod wait;
 
 pub use broker::{Broker, BrokerBuilder, StartError};
 pub use cluster::{BOOTSTRAP_VARIABLE, Cluster, OpenTransaction, TransactionInfo, TransactionState};
+pub use database::{DatabaseKind, DatabaseServer};
 pub use harness::Harness;
 pub use message::{Header, Message};
 pub use wait::eventually;

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::{Outcome, Side};
+
 /// Any error, boxed: what codecs and hooks fail with.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -30,18 +32,20 @@ pub enum ErrorKind {
     Refused,
     /// A transaction holds more unsent bytes than its limit allows.
     LimitExceeded,
-    /// The transaction was marked rollback-only, or a before-commit hook failed.
+    /// The transaction was marked rollback-only, a before-commit hook failed, or a resource refused to commit.
     RolledBack,
     /// A transaction is needed and there is none, or it has ended.
     NoTransaction,
     /// The call does not fit the transaction that is under way.
     Conflict,
+    /// Of Kafka and the [resources](crate::Resource) in a transaction, one committed, or may have, and another did not.
+    /// [`Error::sides`] says which.
+    PartlyCommitted,
     /// A listener stopped at a record that it could not handle, as its [`Stop`](crate::Stop) recoverer asks.
     RecordFailed,
     /// The commit left, but no clear answer came back. **The records may be visible.**
     ///
-    /// This is the only kind that leaves room for a commit: after any other, the transaction has not committed and
-    /// never will.
+    /// After any other kind but [`PartlyCommitted`](Self::PartlyCommitted), nothing has committed or ever will.
     OutcomeUnknown,
 }
 
@@ -52,6 +56,8 @@ pub struct Error(Arc<Inner>);
 struct Inner {
     message: String,
     tag: Tag,
+    /// For a split commit: its sides, and what became of its own Kafka transaction.
+    split: Option<(Vec<Side>, Outcome)>,
 }
 
 /// The first source of every [`Error`].
@@ -67,12 +73,16 @@ pub(crate) struct Tag {
 impl Error {
     /// An error for a [`ProducerFactory`](crate::ProducerFactory) of your own to return.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Arc::new(Inner { message: message.into(), tag: Tag { kind, cause: None } }))
+        Self(Arc::new(Inner { message: message.into(), tag: Tag { kind, cause: None }, split: None }))
     }
 
     pub(crate) fn caused_by(kind: ErrorKind, context: impl fmt::Display, cause: impl Into<BoxError>) -> Self {
         let cause = cause.into();
-        Self(Arc::new(Inner { message: format!("{context}: {cause}"), tag: Tag { kind, cause: Some(cause) } }))
+        Self(Arc::new(Inner {
+            message: format!("{context}: {cause}"),
+            tag: Tag { kind, cause: Some(cause) },
+            split: None,
+        }))
     }
 
     pub(crate) fn config(message: impl Into<String>) -> Self {
@@ -81,6 +91,27 @@ impl Error {
 
     pub(crate) fn outcome_unknown(cause: impl Into<BoxError>) -> Self {
         Self::caused_by(ErrorKind::OutcomeUnknown, "the transaction may or may not have committed", cause)
+    }
+
+    pub(crate) fn partly_committed(sides: Vec<Side>, kafka: Outcome, cause: Self) -> Self {
+        let describe = |side: &Side| match side.outcome {
+            Outcome::Committed => format!("{} committed", side.name),
+            Outcome::Aborted => format!("{} did not commit", side.name),
+            Outcome::Unknown => format!("{} may have committed", side.name),
+        };
+        let message = format!("{}: {cause}", sides.iter().map(describe).collect::<Vec<_>>().join(", and "));
+        let tag = Tag { kind: ErrorKind::PartlyCommitted, cause: Some(cause.into()) };
+        Self(Arc::new(Inner { message, tag, split: Some((sides, kafka)) }))
+    }
+
+    pub(crate) fn outcome(&self) -> Outcome {
+        let usual = if self.kind() == ErrorKind::OutcomeUnknown { Outcome::Unknown } else { Outcome::Aborted };
+        self.0.split.as_ref().map_or(usual, |&(_, kafka)| kafka)
+    }
+
+    /// For [`ErrorKind::PartlyCommitted`], each participant in the order of committing. Otherwise it is empty.
+    pub fn sides(&self) -> &[Side] {
+        self.0.split.as_ref().map_or(&[], |(sides, _)| sides)
     }
 
     /// What went wrong.

@@ -9,7 +9,8 @@ use crate::listener::Subscription;
 use crate::listener::link::{Brokers, Cluster};
 use crate::producer::{Context, OnEvent};
 use crate::{
-    Error, ListenerBuilder, NumberedSuffixes, ProducerEvent, ProducerPool, SuffixStrategy, Template, TransactionManager,
+    Error, ListenerBuilder, NumberedSuffixes, OutboxPublisher, ProducerEvent, ProducerPool, SuffixStrategy, Template,
+    TransactionManager,
 };
 
 /// A connection to one cluster, with the producers that its listeners and templates share. Cloning is cheap.
@@ -52,6 +53,18 @@ impl Kafka {
     /// [`Config`](crate::ErrorKind::Config) if it was built [without transactions](KafkaBuilder::without_transactions).
     pub fn transaction_manager(&self) -> Result<TransactionManager, Error> {
         TransactionManager::new(self.producers.clone())
+    }
+
+    /// Takes over the publishing of the outbox whose id is `outbox`, and fences whoever had it.
+    ///
+    /// `name` is the transactional id that its relays share, and the compacted topic for its mark, which is created if
+    /// it is missing. Cancelling this leaves nothing behind, though the last publisher may have been fenced.
+    ///
+    /// # Errors
+    ///
+    /// [`Config`](crate::ErrorKind::Config) if `name` is no topic name, or any failure of Kafka.
+    pub async fn outbox_publisher(&self, name: &str, outbox: &str) -> Result<OutboxPublisher, Error> {
+        OutboxPublisher::open(Arc::clone(self.producers.context()), name, outbox).await
     }
 
     /// This connection's producer factory.
@@ -159,7 +172,8 @@ impl KafkaBuilder {
 
     /// Sets a librdkafka property, such as `security.protocol`, on every client.
     ///
-    /// Properties that would break the guarantees are refused. Values never appear in errors or in `Debug`.
+    /// Properties that would break the guarantees are refused. No value appears in `Debug`, and no password, key
+    /// or OAuth configuration in an error or a log.
     pub fn property(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.settings.properties.set(name, value);
         self

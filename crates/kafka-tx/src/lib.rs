@@ -22,6 +22,7 @@
 //! | consume, handle and send exactly once | [`ListenerBuilder`], [`Handler`], [`Tx`] |
 //! | choose what a failure leads to | [`Failure`], [`AfterRollback`], [`Recoverer`], [`RetryTopics`] |
 //! | send in transactions of your own | [`Template`], [`TransactionManager`], [`macro@transactional`] |
+//! | commit with a database | the `kafka-tx-sqlx` crate, or [`Resource`], [`Journal`] and [`OutboxPublisher`] |
 //! | read and write your own types | [`Json`], [`Encode`], [`Decode`] |
 
 mod client;
@@ -69,11 +70,16 @@ pub use listener::{
     Attempt, Batch, BatchHandler, Batching, Handler, Interceptor, Key, Listener, ListenerBuilder, ListenerEvent,
     ListenerHandle, Order, Stall, StallKind, State, Status,
 };
-pub use producer::{NumberedSuffixes, ProducerEvent, ProducerFactory, ProducerPool, SuffixStrategy};
-pub use record::{ConsumerOffsets, Delivery, Header, OutgoingRecord, Receipt, Record, TopicPartition};
+pub use producer::{
+    NumberedSuffixes, OutboxPublisher, ProducerEvent, ProducerFactory, ProducerPool, Publication, SuffixStrategy,
+};
+pub use record::{ConsumerOffsets, Delivery, EncodedRecord, Header, OutgoingRecord, Receipt, Record, TopicPartition};
 pub use recovery::{
     AfterRollback, Backoff, DeadLetters, FailedAttempt, Failure, Recoverer, Retries, RetryTopics, Severity, Skip, Stop,
     Verdict,
 };
 pub use template::Template;
-pub use transaction::{Completion, Outcome, Propagation, Transaction, TransactionManager, Tx};
+pub use transaction::{
+    Completion, Enlisted, Journal, JournalEntry, JournalKey, JournalPage, Outcome, Propagation, Resource,
+    ResourceFault, Side, Transaction, TransactionManager, Tx,
+};

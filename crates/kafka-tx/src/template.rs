@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::record::Sends;
 use crate::transaction::Options;
+use crate::transaction::scope::{self, Scope};
 use crate::{CommitMode, Encode, Error, ErrorKind, OutgoingRecord, ProducerFactory, Receipt, Transaction, Tx};
 
 /// Sends in the [current](Tx::current) transaction, and runs local ones.
@@ -65,30 +65,27 @@ impl Template {
     /// Like [`send`](Self::send), to the [`default_topic`](Self::default_topic).
     pub async fn send_default(&self, key: impl Encode, value: impl Encode) -> Result<Receipt, Error> {
         let missing = || Error::config("`send_default` needs a topic: set the template's `default_topic`");
-        self.send(self.default_topic.as_deref().ok_or_else(missing)?, key, value).await
+        self.send(self.default_topic.as_deref().ok_or_else(missing).map_err(doom)?, key, value).await
     }
 
     /// Like [`send`](Self::send), for a record with a partition, a timestamp or headers.
     pub async fn send_record<K: Encode, V: Encode>(&self, record: OutgoingRecord<'_, K, V>) -> Result<Receipt, Error> {
-        let pool = self.options.factory.pool()?;
+        let pool = self.options.factory.pool().map_err(doom)?;
         if let Some(current) = Tx::current() {
-            return current.join(pool.id())?.send_when_room(record).await;
+            return current.join(pool.id()).map_err(doom)?.send_when_room(record).await;
         }
         if pool.transaction_capable() && !self.allow_non_transactional {
             return Err(no_transaction(", or set `allow_non_transactional`"));
         }
-        let mut sends = Sends::default();
-        record.encode(|draft| {
-            draft.check_size(pool.settings().max_unsent_bytes)?;
-            sends.push(draft)
-        })?;
-        pool.send_plain(sends).await
+        let record = record.encoded()?;
+        record.with_draft(|draft| draft.check_size(pool.settings().max_unsent_bytes))?;
+        pool.send_plain(&record).await
     }
 
     /// [`Tx::send_offsets`] in the current transaction.
     pub async fn send_offsets(&self, offsets: crate::ConsumerOffsets) -> Result<(), Error> {
-        let pool = self.options.factory.pool()?;
-        Tx::current().ok_or_else(|| no_transaction(""))?.join(pool.id())?.send_offsets(offsets).await
+        let pool = self.options.factory.pool().map_err(doom)?;
+        Tx::current().ok_or_else(|| no_transaction(""))?.join(pool.id()).map_err(doom)?.send_offsets(offsets).await
     }
 
     /// Runs `scope` in a local transaction, and returns its result.
@@ -114,13 +111,19 @@ impl Template {
     /// [`after_completion`](Tx::after_completion) hooks. Otherwise those of
     /// [`TransactionManager::begin`](crate::TransactionManager::begin) and [`Transaction::commit`], which also says
     /// what cancellation does.
-    pub async fn execute_in_transaction<T, E, F>(&self, scope: impl FnOnce(Tx) -> F) -> Result<T, E>
+    pub fn execute_in_transaction<T, E, F>(&self, scope: impl FnOnce(Tx) -> F) -> impl Future<Output = Result<T, E>>
     where
         F: Future<Output = Result<T, E>>,
         E: From<Error>,
     {
-        Transaction::begin(&self.options).await?.run(scope).await
+        let entering = async { Transaction::begin(&self.options).await.map(Scope::Owner) };
+        scope::run(entering, |tx| scope(tx.cloned().expect("an owner has a transaction")))
     }
+}
+
+/// A send that fails must not leave the rest of its transaction to commit without it.
+fn doom(error: Error) -> Error {
+    Tx::current().map_or(error.clone(), |tx| tx.doom(error))
 }
 
 fn no_transaction(otherwise: &str) -> Error {

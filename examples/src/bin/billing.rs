@@ -1,29 +1,25 @@
-//! Turns each order into one invoice, exactly once.
+//! Turns each order into one booking and one invoice, exactly once.
 
-use std::env;
+use std::env::var;
 
 use anyhow::Context;
 use kafka_tx::{GroupProtocol, Json, Kafka, Tx};
-use serde::{Deserialize, Serialize};
+use kafka_tx_sqlx::{Database, Db};
+use serde_json::json;
+use sqlx::sqlite::{Sqlite, SqliteConnectOptions, SqlitePoolOptions};
 
-#[derive(Deserialize)]
+#[derive(serde::Deserialize)]
 struct Order {
-    id: u64,
+    id: i64,
     customer: String,
-    quantity: u32,
-    unit_price_cents: u64,
+    quantity: i64,
+    unit_price_cents: i64,
 }
 
-#[derive(Serialize)]
-struct Invoice<'a> {
-    order_id: u64,
-    customer: &'a str,
-    total_cents: u64,
-}
-
-async fn bill(order: Json<Order>, tx: Tx) -> anyhow::Result<()> {
-    let total_cents = order.unit_price_cents.checked_mul(order.quantity.into()).context("the total is too large")?;
-    let invoice = Invoice { order_id: order.id, customer: &order.customer, total_cents };
+async fn bill(order: Json<Order>, mut db: Db<Sqlite>, tx: Tx) -> anyhow::Result<()> {
+    let total = order.unit_price_cents.checked_mul(order.quantity).context("the total is too large")?;
+    sqlx::query("INSERT INTO bookings VALUES (?, ?)").bind(order.id).bind(total).execute(&mut *db).await?;
+    let invoice = json!({ "order_id": order.id, "customer": order.customer, "total_cents": total });
     tx.send("invoices", &order.customer, Json(invoice))?;
     Ok(())
 }
@@ -31,11 +27,15 @@ async fn bill(order: Json<Order>, tx: Tx) -> anyhow::Result<()> {
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     tracing_subscriber::fmt().with_writer(std::io::stderr).init();
-    let brokers = env::var("KAFKA_BOOTSTRAP").context("set KAFKA_BOOTSTRAP to host:port")?;
+    let file = SqliteConnectOptions::new().filename(var("BOOKS").context("set BOOKS")?).create_if_missing(true);
+    let pool = SqlitePoolOptions::new().max_connections(1).connect_with(file.pragma("journal_mode", "WAL")).await?;
+    sqlx::query("CREATE TABLE IF NOT EXISTS bookings (order_id, total_cents)").execute(&pool).await?;
+    let books = Database::new("books", pool);
+    books.migrate().await?;
+
     // The prefix is this instance's alone, and stays the same when it restarts.
-    let prefix = format!("billing-{}-", env::var("POD_NAME").context("set POD_NAME")?);
-    let kafka = Kafka::builder(brokers).transaction_id_prefix(prefix).connect().await?;
-    let listener = kafka.listener("billing", ["orders"]).group_protocol(GroupProtocol::Consumer);
-    listener.run(bill).until(tokio::signal::ctrl_c()).await?;
-    Ok(())
+    let prefix = format!("billing-{}-", var("POD_NAME").context("set POD_NAME")?);
+    let kafka = Kafka::builder(var("KAFKA_BOOTSTRAP").context("set KAFKA_BOOTSTRAP")?).transaction_id_prefix(prefix);
+    let listener = kafka.connect().await?.listener("billing", ["orders"]).group_protocol(GroupProtocol::Consumer);
+    Ok(listener.journal(books).run(bill).until(tokio::signal::ctrl_c()).await?)
 }

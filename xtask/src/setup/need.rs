@@ -20,6 +20,8 @@ pub(crate) enum Need {
     Java,
     Maven,
     Shellcheck,
+    Postgres,
+    MariaDb,
 }
 
 impl Need {
@@ -42,6 +44,8 @@ impl Need {
             Self::Java => "Java 17 or later",
             Self::Maven => "Maven",
             Self::Shellcheck => "ShellCheck",
+            Self::Postgres => "PostgreSQL",
+            Self::MariaDb => "MariaDB",
         }
     }
 
@@ -58,6 +62,11 @@ impl Need {
             Self::Java => installed_java().is_some_and(|release| release >= OLDEST_JAVA),
             Self::Maven => runs("mvn"),
             Self::Shellcheck => runs("shellcheck"),
+            // Debian keeps the server off the PATH.
+            Self::Postgres => {
+                runs("initdb") || succeeds(Command::new("sh").args(["-c", "ls /usr/lib/postgresql/*/bin/initdb"]))
+            }
+            Self::MariaDb => ["mariadbd", "/usr/sbin/mariadbd", "/usr/libexec/mariadbd"].into_iter().any(runs),
         }
     }
 }

@@ -102,6 +102,14 @@ impl Manager {
             // Homebrew's own `openjdk` stays off the PATH.
             (Need::Java, Brew) => "temurin",
 
+            (Need::Postgres, Dnf | Zypper) => "postgresql-server",
+            (Need::Postgres, Apt | Pacman | Apk | Brew) => "postgresql",
+
+            // The programs alone, with no service of the system's.
+            (Need::MariaDb, Apt) => "mariadb-server-core mariadb-client-core",
+            (Need::MariaDb, Dnf) => "mariadb-server",
+            (Need::MariaDb, Pacman | Apk | Zypper | Brew) => "mariadb",
+
             (Need::Shellcheck, Dnf | Zypper) => "ShellCheck",
             (Need::Shellcheck, Apt | Pacman | Apk | Brew) => "shellcheck",
         }

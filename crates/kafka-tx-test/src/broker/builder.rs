@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::ports::Ports;
 use super::{Broker, StartError};
 use crate::cluster::Coordinator;
+use crate::process::Ports;
 
 const OFFSETS_REPLICATION: &str = "offsets.topic.replication.factor";
 const TRANSACTIONS_REPLICATION: &str = "transaction.state.log.replication.factor";

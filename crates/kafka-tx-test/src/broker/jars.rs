@@ -7,7 +7,7 @@ use std::path::{self, Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use fs4::fs_std::FileExt;
 
-use super::sandbox::Sandbox;
+use crate::process::Sandbox;
 use crate::wait::unblock;
 
 const DEFAULT_VERSION: &str = "4.4.0";

@@ -2,8 +2,6 @@
 
 mod builder;
 mod jars;
-mod ports;
-mod sandbox;
 
 use std::env;
 use std::ffi::OsString;
@@ -12,9 +10,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 pub use self::builder::BrokerBuilder;
-use self::ports::Ports;
-use self::sandbox::Sandbox;
 use crate::Cluster;
+use crate::process::{Ports, Sandbox};
 use crate::wait::{Deadline, PATIENCE, unblock};
 
 const PORT_ATTEMPTS: u32 = 5;

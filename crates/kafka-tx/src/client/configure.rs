@@ -58,12 +58,28 @@ fn overlay(mut config: ClientConfig, layers: &[&Properties]) -> ClientConfig {
             name => name,
         };
         config.set(name, value);
+        if name == "debug" {
+            config.set_log_level(RDKafkaLogLevel::Debug);
+        }
     }
     config
 }
 
 pub(super) fn admin(settings: &Settings, client_id: &str) -> ClientConfig {
     overlay(common(settings, client_id), &[&settings.properties])
+}
+
+/// A consumer that joins no group, though the client demands a name for one.
+pub(super) fn reader(settings: &Settings, client_id: &str, isolation: &str) -> ClientConfig {
+    let mut config = common(settings, client_id);
+    config
+        .set("group.id", client_id)
+        .set("isolation.level", isolation)
+        .set("enable.auto.commit", "false")
+        .set("auto.offset.reset", "earliest")
+        .set("fetch.wait.max.ms", "20")
+        .set("fetch.queue.backoff.ms", "5");
+    overlay(config, &[&settings.properties])
 }
 
 pub(super) fn producer(settings: &Settings, client_id: &str, transactional_id: Option<&str>) -> ClientConfig {

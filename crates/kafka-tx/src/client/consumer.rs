@@ -21,6 +21,8 @@ use crate::config::Settings;
 use crate::record::Member;
 use crate::{Error, ErrorKind, OffsetReset, TopicPartition};
 
+const WAKE_UP: Duration = Duration::from_millis(100);
+
 #[derive(Debug)]
 pub(crate) enum GroupEvent {
     /// To be acknowledged. The partitions then stay silent until [`Consumer::start`].
@@ -217,11 +219,14 @@ impl Consumer {
     pub(crate) fn start(&self, starts: &[(TopicPartition, Start)], timeout: Duration) -> Result<(), Error> {
         let offset = |&(Start::Committed(at) | Start::Beginning(at) | Start::End(at)): &Start| Offset::Offset(at);
         let seek = || {
-            let list = list(starts.iter().map(|(name, start)| (name, offset(start))))?;
-            let list = self.inner().seek_partitions(list, timeout)?;
-            check_each(&list)?;
-            self.inner().resume(&list)?;
-            check_each(&list)
+            let moved = list(starts.iter().map(|(name, start)| (name, offset(start))))?;
+            let moved = self.inner().seek_partitions(moved, timeout)?;
+            check_each(&moved)?;
+            self.inner().resume(&moved)?;
+            check_each(&moved)?;
+            // Neither call wakes the leaders' threads, which would sleep for up to a second. Any request does.
+            let _ = self.inner().offsets_for_times(list(starts.iter().map(|(name, _)| (name, Offset::End)))?, WAKE_UP);
+            Ok(())
         };
         seek().map_err(|error| errors::translate("cannot move to the group's offsets", error))
     }

@@ -51,7 +51,13 @@ pub(super) fn classify(code: Code) -> (ErrorKind, &'static str) {
 
 pub(super) fn from_code(code: Code, context: &str, detail: impl std::fmt::Display) -> Error {
     let (kind, advice) = classify(code);
-    Error::new(kind, format!("{context}: {detail}{advice}"))
+    Error::new(kind, format!("{context}: {}{advice}", without_secrets(&detail.to_string())))
+}
+
+/// librdkafka quotes the rest of an OAuth configuration that it cannot parse.
+pub(super) fn without_secrets(text: &str) -> &str {
+    const NAME: &str = "sasl.oauthbearer.config";
+    text.find(NAME).map_or(text, |at| &text[..at + NAME.len()])
 }
 
 pub(super) fn translate(context: &str, error: KafkaError) -> Error {
@@ -62,6 +68,10 @@ pub(super) fn translate(context: &str, error: KafkaError) -> Error {
             Error::config(format!("the property {name:?} is not usable: {reason}"))
         }
         KafkaError::ClientCreation(reason) => {
+            let reason = without_secrets(&reason)
+                .replace("`transaction.timeout.ms`", "`transaction_timeout`")
+                .replace("`session.timeout.ms`", "`session_timeout`")
+                .replace("`message.timeout.ms`", "`delivery.timeout.ms` (or `message.timeout.ms`)");
             Error::config(format!("the client's properties are not usable: {reason}"))
         }
         KafkaError::Nul(_) => Error::config("a name or a property contains a NUL character: remove it"),

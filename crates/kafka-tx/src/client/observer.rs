@@ -140,6 +140,7 @@ impl Observer {
 
 /// Passes one of librdkafka's log lines on. What matters in them reaches the user as an error, with advice.
 pub(super) fn log(level: c_int, facility: &str, line: &str) {
+    let line = errors::without_secrets(line);
     match level {
         ..=4 => tracing::info!(target: "kafka_tx::client", facility, line),
         5 | 6 => tracing::debug!(target: "kafka_tx::client", facility, line),
@@ -165,7 +166,7 @@ unsafe extern "C" fn on_error(_: *mut rd::rd_kafka_t, code: c_int, reason: *cons
     let code = RDKafkaRespErr::try_from(code).map_or(RDKafkaErrorCode::Unknown, Into::into);
     // This one only counts brokers; the error before it says why they are down.
     if code != RDKafkaErrorCode::AllBrokersDown {
-        *observer.last_trouble.lock() = Some((code, reason.into_owned()));
+        *observer.last_trouble.lock() = Some((code, errors::without_secrets(&reason).to_owned()));
     }
 }
 

@@ -15,6 +15,7 @@ use crate::config::Settings;
 use crate::{ConsumerOffsets, Error, ErrorKind};
 
 const LOG_INFO: i32 = 6;
+const ABORT_SLICE: Duration = Duration::from_millis(25);
 
 pub(crate) struct Producer {
     // Dropped before the client that it belongs to.
@@ -23,6 +24,9 @@ pub(crate) struct Producer {
     pub(super) observer: Arc<Observer>,
     /// How messages refer to this producer.
     name: String,
+    lingers: bool,
+    /// The user has asked for librdkafka's debug log.
+    debugs: bool,
 }
 
 /// A commit that did not succeed.
@@ -72,8 +76,17 @@ impl Producer {
         // SAFETY: the handle is ours, and the order of the fields drops it before the client.
         let events =
             unsafe { Owned::new(rd::rd_kafka_queue_get_main(client.native_ptr()), rd::rd_kafka_queue_destroy) };
+        let lingers = config.get("linger.ms") != Some("0");
+        let debugs = [&settings.properties, &settings.producer_properties].iter().any(|layer| layer.has("debug"));
         let name = format!("producer {:?}", transactional_id.unwrap_or(client_id));
-        Ok(Self { _events: events.map(|queue| WatchedQueue::new(queue, wake)), client, observer, name })
+        Ok(Self {
+            _events: events.map(|queue| WatchedQueue::new(queue, wake)),
+            client,
+            observer,
+            name,
+            lingers,
+            debugs,
+        })
     }
 
     pub(super) fn ptr(&self) -> *mut rd::rd_kafka_t {
@@ -122,8 +135,10 @@ impl Producer {
         let result = unsafe { check(rd::rd_kafka_init_transactions(self.ptr(), timeout)) };
         // First, since the level also applies to lines that are queued already.
         self.poll(Duration::ZERO);
-        // SAFETY: the client is live.
-        unsafe { rd::rd_kafka_set_log_level(self.ptr(), LOG_INFO) };
+        if !self.debugs {
+            // SAFETY: the client is live.
+            unsafe { rd::rd_kafka_set_log_level(self.ptr(), LOG_INFO) };
+        }
         result.map_err(|mut fault| {
             match self.observer.take_trouble() {
                 Some((Code::CoordinatorNotAvailable, reason)) if fault.resumable => {
@@ -185,9 +200,27 @@ impl Producer {
     }
 
     pub(crate) fn abort(&self, timeout: Duration) -> Result<(), Error> {
+        let deadline = Instant::now() + timeout;
+        loop {
+            // Each call drops what is queued, once. A batch that was in flight behind a refused one is queued again
+            // after that, and is never sent, so a single call would wait for it in vain.
+            let (left, is_draining) = (deadline.saturating_duration_since(Instant::now()), self.unreported() > 0);
+            let slice = if is_draining { left.min(ABORT_SLICE) } else { left };
+            // SAFETY: the client is live.
+            match unsafe { check(rd::rd_kafka_abort_transaction(self.ptr(), millis(slice))) } {
+                Err(fault) if fault.resumable && slice < left => {}
+                result => return result.map_err(|fault| self.error("abort", fault)),
+            }
+        }
+    }
+
+    /// Like [`poll`](Self::poll), and sends what the user's `linger.ms` would hold back.
+    pub(crate) fn poll_for_acks(&self, timeout: Duration) {
+        if !self.lingers {
+            return self.poll(timeout);
+        }
         // SAFETY: the client is live.
-        unsafe { check(rd::rd_kafka_abort_transaction(self.ptr(), millis(timeout))) }
-            .map_err(|fault| self.error("abort", fault))
+        unsafe { rd::rd_kafka_flush(self.ptr(), millis(timeout)) };
     }
 
     /// How many requests to end a transaction have left so far.

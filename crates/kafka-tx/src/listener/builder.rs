@@ -9,8 +9,8 @@ use super::runner;
 use super::settings::Settings;
 use super::{BatchHandler, Batching, Handler, Interceptor, Listener, ListenerEvent, Order, Subscription};
 use crate::{
-    AfterRollback, Backoff, CommitMode, Error, GroupProtocol, Kafka, OffsetReset, Record, Recoverer, RetryTopics,
-    Severity,
+    AfterRollback, Backoff, CommitMode, Error, GroupProtocol, Journal, Kafka, OffsetReset, Record, Recoverer, Resource,
+    RetryTopics, Severity,
 };
 
 /// The settings of a listener, from [`Kafka::listener`]. They are checked when it starts.
@@ -53,7 +53,7 @@ impl<S: Clone + Send + Sync + 'static> ListenerBuilder<S> {
     /// A batch that fails is retried whole. When its attempts are used up, the bad records are found, by the index that
     /// the handler [names](crate::Failure::at) or else by splitting the batch, and only they are recovered.
     pub fn run_batch<Args: 'static>(mut self, handler: impl BatchHandler<Args, S>) -> Listener {
-        self.settings.batching.get_or_insert_default();
+        self.settings.take_batches();
         Listener(self.settings.blueprints(runner::for_batches(handler, self.state)))
     }
 
@@ -62,7 +62,11 @@ impl<S: Clone + Send + Sync + 'static> ListenerBuilder<S> {
     /// A record that fails loses its sends and goes to the recoverer at once, and the rest go on. A
     /// [transient](Severity::Transient) error instead fails the whole batch, which is tried again.
     pub fn run_in_batches<Args: 'static>(mut self, handler: impl Handler<Args, S>) -> Listener {
-        self.settings.batching.get_or_insert_default();
+        if !self.settings.resources.is_empty() {
+            let fix = "its sends could still be refused after the resource has committed. Use `journal`";
+            return Listener(Err(Error::config(format!("`run_in_batches` and `resource` clash: {fix}"))));
+        }
+        self.settings.take_batches();
         Listener(self.settings.blueprints(runner::for_records_in_batches(handler, self.state)))
     }
 
@@ -93,18 +97,42 @@ impl<S: Clone + Send + Sync + 'static> ListenerBuilder<S> {
     }
 
     /// The most handler calls at once. The default is 64, or half of `max_cache` with [`CommitMode::Alone`].
+    ///
+    /// Each retry topic, and the dead-letter handler, has that many again.
     pub fn concurrency(self, calls: usize) -> Self {
         self.with(|it| it.concurrency = Some(calls))
     }
 
     /// Whether records share transactions. The default is [`CommitMode::Grouped`].
     pub fn commit_mode(self, mode: CommitMode) -> Self {
-        self.with(|it| it.mode = mode)
+        self.with(|it| it.mode = Some(mode))
     }
 
     /// How batches are made up for [`run_batch`](Self::run_batch) and [`run_in_batches`](Self::run_in_batches).
     pub fn batching(self, batching: Batching) -> Self {
         self.with(|it| it.batching = Some(batching))
+    }
+}
+
+/// # Databases
+impl<S: Clone + Send + Sync + 'static> ListenerBuilder<S> {
+    /// Runs each handler and recoverer call in a transaction of `journal`, so that its work there takes effect
+    /// **exactly once**, like its sends and the offset.
+    ///
+    /// That transaction also stores what was sent. If the record comes again, the handler is skipped and the stored
+    /// sends are replayed. So once it has committed, an output that the broker refuses stalls its partition. Sends do
+    /// not stream even with [`CommitMode::Alone`], and a batch is of one partition.
+    pub fn journal(self, journal: impl Journal) -> Self {
+        self.with(|it| it.journal = Some(Arc::new(journal)))
+    }
+
+    /// Runs each handler and recoverer call in a transaction of `resource`, which commits just before Kafka's, as in
+    /// Spring. This makes [`CommitMode::Alone`] the default.
+    ///
+    /// **If Kafka's commit then fails, the work in the resource is done again.** A [`journal`](Self::journal) prevents
+    /// that, and is faster.
+    pub fn resource(self, resource: impl Resource) -> Self {
+        self.with(|it| it.resources.push(Arc::new(resource)))
     }
 }
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use futures_util::{StreamExt, stream};
+use futures_util::future::{OptionFuture, join_all, join3};
+use futures_util::{FutureExt, StreamExt, stream};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::task::{self, JoinHandle};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
@@ -55,6 +56,7 @@ pub(super) struct Driver {
     feeds: HashMap<ClaimId, Feed>,
     tasks: HashMap<JobId, JoinHandle<()>>,
     cancelled: Vec<JoinHandle<()>>,
+    hooks: Vec<JoinHandle<()>>,
     /// Transactions committed alone that may not have ended.
     transactions: Vec<JoinHandle<()>>,
     next_poll: Instant,
@@ -89,6 +91,7 @@ impl Driver {
             feeds: HashMap::default(),
             tasks: HashMap::default(),
             cancelled: Vec::new(),
+            hooks: Vec::new(),
             transactions: Vec::new(),
             next_poll: Instant::now(),
         })
@@ -96,6 +99,7 @@ impl Driver {
 
     pub(super) async fn run(mut self, mut post: Post) {
         let mut stop_by = None;
+        let pruner = self.context.journal.clone().map(|journal| tokio::spawn(journal.keep_pruning()));
         let mut alarm = pin!(sleep_until(Instant::now()));
         let result = loop {
             let now = now();
@@ -132,6 +136,7 @@ impl Driver {
                 () = &mut alarm => {}
             }
         };
+        self.cancelled.extend(pruner.inspect(JoinHandle::abort));
         let announcer = self.wind_down(stop_by.unwrap_or_else(Instant::now)).await;
         post.publish(Status::Stopped(result.err()), |status| announcer.announce(&ListenerEvent::Status(status)));
     }
@@ -191,6 +196,7 @@ impl Driver {
             Action::Acknowledge => self.answer(self.link.acknowledge(), Event::Acknowledged),
             Action::Locate(partitions) => self.answer(self.link.locate(partitions), Event::Located),
             Action::Open(id, partition) => {
+                self.context.journal.as_ref().inspect(|journal| journal.doubt(&partition));
                 let waker = self.events.clone();
                 match self.link.read(partition, Box::new(move || drop(waker.send(Event::Readable(id))))) {
                     Ok(read) => drop(self.feeds.insert(id, Feed { read, readable: true })),
@@ -200,7 +206,8 @@ impl Driver {
             Action::Close(id) => drop(self.feeds.remove(&id)),
             Action::Run(work) => {
                 let (id, context, events) = (work.id, Arc::clone(&self.context), self.events.clone());
-                self.tasks.insert(id, tokio::spawn((self.runner)(Errand { context, work, events })));
+                self.tasks
+                    .insert(id, tokio::spawn((self.runner)(Errand { context, work, events, successes: 0.into() })));
             }
             Action::Cancel(id) => {
                 if let Some(task) = self.tasks.remove(&id).inspect(JoinHandle::abort) {
@@ -208,10 +215,20 @@ impl Driver {
                 }
             }
             Action::Commit(commit) => {
-                let id = commit.id;
-                self.answer(self.link.commit(commit), move |result| Event::Committed(id, result));
+                let (id, journal) = (commit.id, self.context.journal.clone().map(|it| (it, commit.offsets.clone())));
+                self.answer(self.link.commit(commit), move |result| {
+                    match journal {
+                        Some((journal, offsets)) if result.is_ok() => journal.committed(offsets),
+                        Some((journal, offsets)) => offsets.iter().for_each(|(name, _)| journal.doubt(name)),
+                        None => {}
+                    }
+                    Event::Committed(id, result)
+                });
             }
-            Action::Complete(hooks, completion) => self.answer(self.complete(hooks, completion), |()| Event::Completed),
+            Action::Complete(hooks, completion) => {
+                let (completing, events) = (self.complete(hooks, completion), self.events.clone());
+                remember(&mut self.hooks, tokio::spawn(completing.map(move |()| drop(events.send(Event::Completed)))));
+            }
             Action::Announce(event) => self.announcer.announce(&event),
         }
     }
@@ -240,10 +257,15 @@ impl Driver {
         })
     }
 
-    /// No handler is left running. Kafka is waited for only until `stop_by`, and the rest goes on in the background.
+    /// No handler or hook is left running. Kafka is waited for only until `stop_by`, and the rest goes on in the background.
     async fn wind_down(mut self, stop_by: Instant) -> Announcer {
         for task in self.cancelled.drain(..) {
             let _ = task.await;
+        }
+        for task in self.hooks.drain(..).inspect(JoinHandle::abort) {
+            if task.await.is_err() {
+                tracing::warn!("after-commit hooks were still running at the `stop_timeout`, and were cancelled");
+            }
         }
         // Reports that nobody will read hold transactions open.
         while let Ok(event) = self.inbox.try_recv() {
@@ -251,8 +273,10 @@ impl Driver {
                 self.transactions.push(task);
             }
         }
-        let Self { link, transactions, announcer, .. } = self;
-        let closing = futures_util::future::join(futures_util::future::join_all(transactions), link.close());
+        let Self { link, transactions, announcer, context, .. } = self;
+        // So that an operator who now moves the offsets back is noticed, however little they move.
+        let pruning = OptionFuture::from(context.journal.as_ref().map(|journal| journal.prune()));
+        let closing = join3(join_all(transactions), link.close(), pruning);
         let _ = timeout_at(stop_by.max(Instant::now() + FAREWELL), closing).await;
         announcer
     }

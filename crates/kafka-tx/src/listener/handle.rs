@@ -32,6 +32,9 @@ impl Listener {
         let parts = self.0?;
         let mut counts = Vec::new();
         for blueprint in &parts {
+            if let Some(journal) = &blueprint.context.journal {
+                journal.check().await?;
+            }
             counts.push(blueprint.cluster.prepare(blueprint.needs.clone()).await?);
         }
         let mut drivers = Vec::new();
@@ -128,7 +131,8 @@ impl ListenerHandle {
     }
 
     /// Starts no more records, cuts back-offs short, commits what finishes within the
-    /// [`stop_timeout`](crate::ListenerBuilder::stop_timeout), and cancels the rest.
+    /// [`stop_timeout`](crate::ListenerBuilder::stop_timeout), and cancels the rest. With
+    /// [`Order::Key`](crate::Order::Key), a record still starts if a later one has, whose work could not commit without it.
     ///
     /// The stop begins with this call. The future is [`stopped`](Self::stopped).
     pub fn stop(&self) -> impl Future<Output = Result<(), Error>> + Send + '_ {

@@ -9,6 +9,7 @@ mod engine;
 mod event;
 mod handle;
 mod handler;
+mod journal;
 pub(crate) mod link;
 mod options;
 mod runner;

@@ -5,18 +5,21 @@ use std::time::Duration;
 
 use super::engine::{Budgets, Rules};
 use super::event::{Announcer, Filter, Observer};
+use super::journal::Journalist;
 use super::link::{Cluster, Needs};
 use super::runner::{Context, Runner};
 use super::{Batching, Interceptor, Order, Subscription};
 use crate::client::ConsumerSettings;
 use crate::config::{Properties, check_duration, check_name};
-use crate::recovery::{AnyRecoverer, DEAD_LETTER_SUFFIX, Forwarder, Origin, OutageGuard, Policy, is_for_group};
+use crate::recovery::{AnyRecoverer, DEAD_LETTER_SUFFIX, Forwarder, Origin, Policy, is_for_group};
+use crate::transaction::{AnyJournal, AnyResource};
 use crate::{
     AfterRollback, CommitMode, DeadLetters, Error, GroupProtocol, Kafka, OffsetReset, Record, Retries, RetryTopics,
     Skip,
 };
 
 const DEFAULT_CONCURRENCY: usize = 64;
+const DEFAULT_OUTAGE_LIMIT: u32 = 10;
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(60);
 /// Well within the shortest time that a group waits for a member in a rebalance.
 const REVOKE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -31,7 +34,9 @@ pub(super) struct Settings {
     pub(super) session_timeout: Option<Duration>,
     pub(super) instance_id: Option<String>,
     pub(super) properties: Properties,
-    pub(super) mode: CommitMode,
+    pub(super) mode: Option<CommitMode>,
+    pub(super) resources: Vec<Arc<dyn AnyResource>>,
+    pub(super) journal: Option<Arc<dyn AnyJournal>>,
     pub(super) order: Order,
     pub(super) concurrency: Option<usize>,
     pub(super) batching: Option<Batching>,
@@ -79,7 +84,9 @@ impl Settings {
             session_timeout: None,
             instance_id: None,
             properties: Properties::default(),
-            mode: CommitMode::Grouped,
+            mode: None,
+            resources: Vec::new(),
+            journal: None,
             order: Order::default(),
             concurrency: None,
             batching: None,
@@ -87,7 +94,7 @@ impl Settings {
             max_attempts: None,
             after_rollback: None,
             policy: Policy::default(),
-            outage_limit: Some(OutageGuard::DEFAULT_LIMIT),
+            outage_limit: Some(DEFAULT_OUTAGE_LIMIT),
             recoverer: Arc::new(DeadLetters::default()),
             retry_topics: None,
             dead_letter_handler: None,
@@ -127,7 +134,17 @@ impl Settings {
     }
 
     fn check_clashes(&self) -> Result<(), Error> {
-        let (shared, alone) = (self.kafka.producers.settings(), self.mode == CommitMode::Alone);
+        let (shared, alone) = (self.kafka.producers.settings(), self.effective_mode() == CommitMode::Alone);
+        if !self.resources.is_empty() && (self.journal.is_some() || !alone || self.order == Order::Key) {
+            let fix = "a resource needs a transaction of its own that streams its sends. Use `journal` alone instead";
+            return clash("`resource` and `journal`, `CommitMode::Grouped` or `Order::Key`", fix);
+        }
+        if self.journal.is_some() && self.batching.is_some_and(|batching| !batching.per_partition) {
+            return clash(
+                "`journal` and `Batching::per_poll`",
+                "partitions are replayed apart, so use `per_partition`",
+            );
+        }
         if self.order == Order::Key && (alone || self.batching.is_some()) {
             let other = if alone { "`CommitMode::Alone`" } else { "a batch handler" };
             return clash(&format!("`Order::Key` and {other}"), "only grouped records can finish out of order");
@@ -139,10 +156,13 @@ impl Settings {
             let fix = "set the broker's `group.consumer.session.timeout.ms` instead";
             return clash("`session_timeout` and `GroupProtocol::Consumer`", fix);
         }
+        let links = self.retry_topics.as_ref().map_or(0, |chain| chain.suffixes().len());
+        let consumers = 1 + links + usize::from(self.dead_letter_handler.is_some());
         if let (true, Some(concurrency), Some(cache)) = (alone, self.concurrency, shared.pool_size.limit())
-            && concurrency > cache
+            && concurrency.saturating_mul(consumers) > cache
         {
-            let settings = format!("`concurrency` ({concurrency}) and `max_cache` ({cache})");
+            let settings =
+                format!("`concurrency` ({concurrency}, times {consumers} for its consumers) and `max_cache` ({cache})");
             return clash(&settings, "each transaction that is committed alone needs a producer, so raise the second");
         }
         if alone && self.deadline.is_some_and(|deadline| deadline >= shared.transaction_timeout) {
@@ -166,21 +186,19 @@ impl Settings {
     pub(super) fn blueprints(mut self, runner: Runner) -> Result<Vec<Blueprint>, Error> {
         self.check_values()?;
         self.check_clashes()?;
-        let guard = OutageGuard::new(self.outage_limit);
         let suffixes = self.retry_topics.as_ref().map(RetryTopics::suffixes).unwrap_or_default();
         if let Some(chain) = self.retry_topics.clone() {
             self.recoverer = Arc::new(Forwarder { chain, last_resort: self.recoverer });
         }
-        let guard_at = |link: usize| if link == suffixes.len() { guard.clone() } else { guard.successes_only() };
-        let mut all = vec![self.blueprint("", Arc::clone(&runner), guard_at(0))];
-        for (link, suffix) in (1..).zip(&suffixes) {
-            all.push(self.follower().blueprint(suffix, Arc::clone(&runner), guard_at(link)));
-        }
+        let mut all = vec![self.blueprint("", Arc::clone(&runner))];
+        // Only the main topic can show an outage. A retry topic holds little but records that fail.
+        let link = Self { outage_limit: None, ..self.follower() };
+        all.extend(suffixes.iter().map(|suffix| link.blueprint(suffix, Arc::clone(&runner))));
         if let Some(runner) = self.dead_letter_handler.take() {
             // A letter that its handler cannot deal with is still in its topic, and nowhere else is left to put it.
             let plain = Self { interceptors: Vec::new(), batching: None, retry_topics: None, ..self };
             let settings = Self { recoverer: Arc::new(Skip), ..plain.follower() };
-            all.push(settings.blueprint(DEAD_LETTER_SUFFIX, runner, OutageGuard::new(settings.outage_limit)));
+            all.push(settings.blueprint(DEAD_LETTER_SUFFIX, runner));
         }
         Ok(all)
     }
@@ -193,7 +211,7 @@ impl Settings {
         settings
     }
 
-    fn blueprint(&self, suffix: &str, runner: Runner, guard: OutageGuard) -> Blueprint {
+    fn blueprint(&self, suffix: &str, runner: Runner) -> Blueprint {
         let group = format!("{}{suffix}", self.group);
         let reads = match &self.subscription {
             Subscription::Topics(topics) => {
@@ -223,12 +241,12 @@ impl Settings {
             },
             rules: Rules {
                 order: self.order,
-                mode: self.mode,
+                mode: self.effective_mode(),
                 batching: self.batching,
                 concurrency: self.effective_concurrency(),
                 policy: policy.clone(),
                 origin: Arc::clone(&origin),
-                guard: guard.clone(),
+                outage_limit: self.outage_limit,
                 delayed: on_retry_topic,
                 stop_when_fenced: self.stop_when_fenced,
                 stop_timeout: self.stop_timeout,
@@ -238,8 +256,19 @@ impl Settings {
             },
             context: Context {
                 producers: self.kafka.producers.clone(),
-                mode: self.mode,
-                streams: self.kafka.cluster.streams().filter(|_| self.mode == CommitMode::Alone),
+                mode: self.effective_mode(),
+                streams: self
+                    .kafka
+                    .cluster
+                    .streams()
+                    .filter(|_| self.effective_mode() == CommitMode::Alone && self.journal.is_none()),
+                resources: self
+                    .resources
+                    .iter()
+                    .cloned()
+                    .chain(self.journal.clone().map(AnyJournal::as_resource))
+                    .collect(),
+                journal: self.journal.clone().map(|journal| Arc::new(Journalist::new(journal, group.clone()))),
                 deadline: self.effective_deadline(),
                 interceptors: self.interceptors.clone(),
                 delivery_attempt_header: self.delivery_attempt_header,
@@ -247,11 +276,23 @@ impl Settings {
                 recoverer: Arc::clone(&self.recoverer),
                 policy,
                 origin,
-                guard,
+                outage_limit: self.outage_limit,
             },
             runner,
             announcer: Announcer { group, observers: self.observers.clone() },
         }
+    }
+
+    pub(super) fn take_batches(&mut self) {
+        self.batching.get_or_insert(if self.journal.is_some() {
+            Batching::per_partition()
+        } else {
+            Batching::per_poll()
+        });
+    }
+
+    fn effective_mode(&self) -> CommitMode {
+        self.mode.unwrap_or(if self.resources.is_empty() { CommitMode::Grouped } else { CommitMode::Alone })
     }
 
     fn effective_policy(&self) -> Policy {
@@ -261,13 +302,14 @@ impl Settings {
     }
 
     fn effective_concurrency(&self) -> usize {
-        let cache = self.kafka.producers.settings().pool_size.limit().filter(|_| self.mode == CommitMode::Alone);
+        let cache =
+            self.kafka.producers.settings().pool_size.limit().filter(|_| self.effective_mode() == CommitMode::Alone);
         // Half of the pool is left for transactions that handlers nest.
         self.concurrency.unwrap_or(cache.map_or(DEFAULT_CONCURRENCY, |cache| (cache / 2).max(1)))
     }
 
     fn effective_deadline(&self) -> Duration {
-        self.deadline.unwrap_or(match self.mode {
+        self.deadline.unwrap_or(match self.effective_mode() {
             CommitMode::Grouped => DEFAULT_DEADLINE,
             // A tenth is left for the commit.
             CommitMode::Alone => self.kafka.producers.settings().transaction_timeout.mul_f64(0.9),

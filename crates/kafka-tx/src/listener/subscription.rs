@@ -25,7 +25,12 @@ impl Subscription {
             Self::Pattern(pattern) => {
                 crate::config::check_name("pattern", pattern)?;
                 let unusable = |error| Error::config(format!("the topic pattern {pattern:?} is not usable: {error}"));
-                Regex::new(pattern).map(drop).map_err(unusable)
+                // The classic protocols match with the C library, which would take these to mean something else.
+                let is_class = |rest: &str| rest.starts_with(|next: char| next.is_ascii_alphanumeric());
+                if pattern.contains("(?") || pattern.split('\\').skip(1).any(is_class) {
+                    return Err(unusable("keep to POSIX syntax, such as [0-9] for \\d, and no (?".to_owned()));
+                }
+                Regex::new(pattern).map(drop).map_err(|error| unusable(error.to_string()))
             }
         }
     }

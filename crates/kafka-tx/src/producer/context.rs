@@ -51,6 +51,11 @@ impl Context {
         if self.settings.offline { Err(Error::new(ErrorKind::Conflict, message)) } else { Ok(()) }
     }
 
+    /// For a client that is no producer.
+    pub(crate) fn client_id(&self, role: &str) -> String {
+        format!("{}-{role}", self.settings.client_id.as_deref().unwrap_or("kafka-tx"))
+    }
+
     pub(super) fn next_client_id(&self) -> String {
         let number = self.producers_made.fetch_add(1, Ordering::Relaxed) + 1;
         format!("{}-{number}", self.settings.client_id.as_deref().unwrap_or("kafka-tx-producer"))

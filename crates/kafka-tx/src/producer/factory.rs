@@ -12,8 +12,7 @@ use super::group::Group;
 use super::plain::Plain;
 use super::{Context, Pool};
 use crate::config::Settings;
-use crate::record::Sends;
-use crate::{Error, Receipt};
+use crate::{EncodedRecord, Error, Receipt};
 
 /// Chooses the producers for a [`Template`](crate::Template) or a [`TransactionManager`](crate::TransactionManager).
 ///
@@ -110,6 +109,10 @@ impl ProducerPool {
         self.0.id
     }
 
+    pub(crate) fn context(&self) -> &Arc<Context> {
+        &self.0.context
+    }
+
     pub(crate) fn settings(&self) -> &Settings {
         &self.0.context.settings
     }
@@ -130,8 +133,8 @@ impl ProducerPool {
         Error::config("this needs transactions, and the producer factory cannot do them: set `transaction_id_prefix`")
     }
 
-    pub(crate) async fn send_plain(&self, sends: Sends) -> Result<Receipt, Error> {
-        self.0.plain.send(sends).await
+    pub(crate) async fn send_plain(&self, record: &EncodedRecord) -> Result<Receipt, Error> {
+        self.0.plain.send(record).await
     }
 }
 

@@ -88,28 +88,34 @@ struct Committer {
 impl Committer {
     async fn run(mut self) {
         while let Some(mut callers) = self.next_callers() {
-            let pool = &self.group.pool;
-            let (mut spans, served) = (Vec::new(), callers.len());
-            callers.iter().for_each(|caller| caller.span.append_to(&mut spans));
-            match ship(pool, spans, None, pool.context.settings.producer_wait()).await {
-                Err(Setback { error, culprit: Some(number) }) => {
-                    let mut end = 0;
-                    let owns_it = |caller: &Caller| {
-                        end += caller.span.len();
-                        number < end
-                    };
-                    let at = callers.iter().position(owns_it).unwrap_or_default();
-                    callers.remove(at).answer(Err(error));
-                    let mut queue = self.group.queue.lock();
-                    callers.into_iter().rev().for_each(|caller| queue.callers.push_front(caller));
-                }
-                result => {
-                    let (result, waiting) = (result.map_err(|setback| setback.error), self.waiting());
-                    callers.into_iter().for_each(|caller| caller.answer(result.clone()));
-                    self.let_return(waiting + served).await;
-                }
-            }
+            let served = callers.len();
+            let result = self.commit(&mut callers).await;
+            let waiting = self.waiting();
+            callers.into_iter().for_each(|caller| caller.answer(result.clone()));
+            self.let_return(waiting + served).await;
         }
+    }
+
+    /// Answers and removes the callers that are to blame. Nobody new joins meanwhile, or a stream of bad callers could
+    /// keep the rest from ever committing.
+    async fn commit(&self, callers: &mut Vec<Caller>) -> Result<(), Error> {
+        let pool = &self.group.pool;
+        while !callers.is_empty() {
+            let mut spans = Vec::new();
+            callers.iter().for_each(|caller| caller.span.append_to(&mut spans));
+            let (error, number) = match ship(pool, spans, None, pool.context.settings.producer_wait()).await {
+                Err(Setback { error, culprit: Some(number) }) => (error, number),
+                result => return result.map_err(|setback| setback.error),
+            };
+            let mut end = 0;
+            let owns_it = |caller: &Caller| {
+                end += caller.span.len();
+                number < end
+            };
+            let at = callers.iter().position(owns_it).unwrap_or_default();
+            callers.remove(at).answer(Err(error));
+        }
+        Ok(())
     }
 
     fn waiting(&self) -> usize {

@@ -4,26 +4,27 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{Mutex, Semaphore};
+use tokio::time::{Instant, timeout_at};
 
 use super::Context;
 use super::session::Health;
 use super::worker::{Worker, gone};
 use crate::record::{Promise, Sends};
-use crate::{Error, ErrorKind, Receipt};
+use crate::{EncodedRecord, Error, ErrorKind, Receipt};
 
-/// The most records that wait for the producer's thread. More senders wait their turn.
-const QUEUED: usize = 1024;
+/// The most senders that wait for an acknowledgement. More wait their turn.
+const IN_FLIGHT: u32 = 1024;
 
 /// Made at the first send, and again after a fatal error or a reset.
 pub(super) struct Plain {
     context: Arc<Context>,
     worker: Mutex<Option<Arc<Worker>>>,
-    room: Arc<Semaphore>,
+    room: Semaphore,
 }
 
 impl Plain {
     pub(super) fn new(context: Arc<Context>) -> Self {
-        Self { context, worker: Mutex::default(), room: Arc::new(Semaphore::new(QUEUED)) }
+        Self { context, worker: Mutex::default(), room: Semaphore::new(IN_FLIGHT as usize) }
     }
 
     pub(super) async fn worker(&self, timeout: Duration) -> Result<Arc<Worker>, Error> {
@@ -39,17 +40,28 @@ impl Plain {
         Ok(Arc::clone(current.insert(worker)))
     }
 
-    /// Sends the one record in `sends`. With no commit to report a failure, this waits for the acknowledgement.
-    pub(super) async fn send(&self, mut sends: Sends) -> Result<Receipt, Error> {
-        let promise = Promise::default();
+    /// With no commit to report a failure, this waits for the acknowledgement.
+    pub(super) async fn send(&self, record: &EncodedRecord) -> Result<Receipt, Error> {
+        match self.send_with(record, 1).await {
+            // The broker refuses a whole batch for one record. With all the room to itself, this one is judged alone.
+            Err(error) if error.kind() == ErrorKind::Refused => self.send_with(record, IN_FLIGHT).await,
+            result => result,
+        }
+    }
+
+    async fn send_with(&self, record: &EncodedRecord, room: u32) -> Result<Receipt, Error> {
+        let (mut sends, promise) = (Sends::default(), Promise::default());
+        record.with_draft(|draft| sends.push(draft))?;
         let (receipt, acknowledged) = (promise.receipt(true), promise.receipt(true));
         sends.promise_last(promise);
-        let worker = self.worker(self.context.settings.operation_timeout).await?;
-        let room = Arc::clone(&self.room).acquire_owned().await;
-        worker.mailbox.post(move |session| {
-            session.send(&[sends.into_span()]);
-            drop(room);
-        });
+        let patience = self.context.settings.operation_timeout;
+        let deadline = Instant::now() + patience;
+        let unsent = || Error::new(ErrorKind::Unavailable, format!("the record could not be sent within {patience:?}"));
+        let worker = self.worker(patience).await?;
+        let _room = timeout_at(deadline, self.room.acquire_many(room)).await.map_err(|_| unsent())?;
+        let queued =
+            worker.mailbox.call(move |session| (Instant::now() < deadline).then(|| session.queue_plain(sends)));
+        queued.await.flatten().ok_or_else(unsent)??;
         let Err(error) = acknowledged.await else { return Ok(receipt) };
         if worker.mailbox.call(|session| session.health()).await != Some(Health::Ready) {
             self.worker.lock().await.take_if(|current| Arc::ptr_eq(current, &worker));

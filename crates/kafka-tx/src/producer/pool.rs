@@ -25,6 +25,8 @@ const ROTATION: usize = 3;
 pub(crate) struct Pool {
     pub(crate) context: Arc<Context>,
     prefix: String,
+    /// The prefix is the whole id.
+    shared_id: bool,
     /// One for each transaction that may be open at once, handed out in order of asking.
     permits: Arc<Semaphore>,
     state: Mutex<State>,
@@ -66,16 +68,29 @@ impl Pool {
             return Err(Error::config("the `suffix_strategy` gives two places the same suffix: make them differ"));
         }
         let suspect = if sweep::may_sweep(prefix, &suffixes, limit.is_some()) { suffixes.len() } else { 0 };
+        Ok(Arc::new(Self::with_slots(context, prefix, limit, suspect)))
+    }
+
+    /// A pool of one, whose id is shared between instances on purpose. So it is never swept, which would fence them.
+    pub(super) fn with_one_id(context: Arc<Context>, id: &str) -> Arc<Self> {
+        let mut pool = Self::with_slots(context, id, Some(1), 0);
+        pool.shared_id = true;
+        pool.sweeping.call_once(|| {});
+        Arc::new(pool)
+    }
+
+    fn with_slots(context: Arc<Context>, prefix: &str, limit: Option<usize>, suspect: usize) -> Self {
         let state = State { slots: Slots::new(limit, suspect), idle: VecDeque::new(), resets: 0, hot_streak: 0 };
-        Ok(Arc::new(Self {
+        Self {
             context,
+            shared_id: false,
             prefix: prefix.to_owned(),
             permits: Arc::new(Semaphore::new(limit.unwrap_or(Semaphore::MAX_PERMITS))),
             state: Mutex::new(state),
             changed: Notify::new(),
             chores: Arc::default(),
             sweeping: Once::new(),
-        }))
+        }
     }
 
     /// Starts one more producer, to be kept idle.
@@ -168,7 +183,8 @@ impl Pool {
         place: usize,
         timeout: Duration,
     ) -> impl Future<Output = Result<Producer, Error>> + use<> {
-        let id = format!("{}{}", self.prefix, self.context.suffixes.suffix(&self.prefix, place));
+        let suffix = if self.shared_id { String::new() } else { self.context.suffixes.suffix(&self.prefix, place) };
+        let id = format!("{}{suffix}", self.prefix);
         let (pool, resets) = (Arc::downgrade(self), self.state.lock().resets);
         let on_close = move |health| {
             if let Some(pool) = pool.upgrade() {

@@ -60,7 +60,12 @@ pub(crate) async fn ship(
 
 /// Halves the suspects until one is left. Returns `Ok` if each half passes alone: then only the batch was too large,
 /// and the shipment can be sent again in smaller ones.
-async fn narrow(pool: &Arc<Pool>, spans: &[Span], mut rejection: Rejection, wait: Duration) -> Result<(), Setback> {
+pub(super) async fn narrow(
+    pool: &Arc<Pool>,
+    spans: &[Span],
+    mut rejection: Rejection,
+    wait: Duration,
+) -> Result<(), Setback> {
     while rejection.suspects.len() > 1 {
         let (front, back) = rejection.suspects.split_at(rejection.suspects.len() / 2);
         let (front, back) = (select(spans, front), select(spans, back));

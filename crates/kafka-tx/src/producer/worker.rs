@@ -128,11 +128,11 @@ fn serve(mut session: Session, messages: &Receiver<Message>) -> Health {
         let patience = if session.is_waiting() { SUSPICIOUS } else { Duration::MAX };
         match messages.recv_timeout(patience) {
             Ok(Message::Job(job)) => job(&mut session),
-            Ok(Message::Wake) => {}
-            Err(RecvTimeoutError::Timeout) => session.check_topics(),
+            Ok(Message::Wake) | Err(RecvTimeoutError::Timeout) => {}
             Ok(Message::Close) | Err(RecvTimeoutError::Disconnected) => break,
         }
         session.serve();
+        session.watch();
     }
     session.wind_down();
     session.health()

@@ -1,6 +1,7 @@
 //! Records, coming in and going out. Both kinds are packed many to an allocation.
 
 mod arena;
+mod encoded;
 mod incoming;
 mod offsets;
 mod outgoing;
@@ -9,6 +10,7 @@ mod sends;
 mod topic;
 
 pub use arena::Header;
+pub use encoded::EncodedRecord;
 pub use incoming::Record;
 pub(crate) use incoming::{Chunk, Fields, TimestampType};
 pub use offsets::ConsumerOffsets;

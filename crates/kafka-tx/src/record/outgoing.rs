@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Draft, Header, Placement};
+use super::{Draft, EncodedRecord, Header, Placement, check_topic_name};
 use crate::{Encode, Error, ErrorKind, Null};
 
 /// A record to send, for when it needs a partition, a timestamp or headers.
@@ -75,6 +75,16 @@ impl<'a, K, V> OutgoingRecord<'a, K, V> {
 }
 
 impl<K: Encode, V: Encode> OutgoingRecord<'_, K, V> {
+    /// Encodes it now, to be stored and sent later.
+    ///
+    /// # Errors
+    ///
+    /// [`Refused`](ErrorKind::Refused) if it cannot be encoded, or its topic's name is not valid.
+    pub fn encoded(&self) -> Result<EncodedRecord, Error> {
+        check_topic_name(self.envelope.topic).map_err(|message| Error::new(ErrorKind::Refused, message))?;
+        self.encode(|draft| Ok(EncodedRecord::of_draft(draft)))
+    }
+
     /// Encodes the record and lends the result to `then`.
     #[inline]
     pub(crate) fn encode<T>(&self, then: impl FnOnce(Draft<'_>) -> Result<T, Error>) -> Result<T, Error> {

@@ -75,7 +75,7 @@ impl Sends {
 
     /// The memory that it holds, used or not.
     pub(crate) fn footprint(&self) -> usize {
-        self.arena.capacity() + self.entries.capacity() * size_of::<Entry>()
+        self.arena.capacity() + self.entries.capacity() * size_of::<Entry>() + size_of::<Self>()
     }
 
     #[inline]

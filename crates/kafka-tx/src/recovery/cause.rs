@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::failure::marks;
 use crate::config::LONGEST;
 use crate::error::{boxed, panic_text};
-use crate::{BoxError, ErrorKind};
+use crate::{BoxError, ErrorKind, Failure};
 
 /// An error and the name of its type.
 #[derive(Debug)]
@@ -48,6 +48,15 @@ pub(crate) enum Cause {
 impl Cause {
     pub(crate) fn handler<E: Into<BoxError> + 'static>(error: E) -> Self {
         Self::Handler(Part { type_name: type_name::<E>(), error: boxed(error) })
+    }
+
+    /// Makes it transient if `is_passing` says so of the handler's error.
+    pub(crate) fn excuse(&mut self, is_passing: impl FnOnce(&(dyn StdError + 'static)) -> bool) {
+        if let Self::Handler(part) = self
+            && is_passing(&*part.error)
+        {
+            part.error = Failure::transient(std::mem::replace(&mut part.error, "".into())).into();
+        }
     }
 
     pub(crate) fn panicked(payload: &(dyn Any + Send)) -> Self {

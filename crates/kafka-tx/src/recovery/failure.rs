@@ -76,6 +76,11 @@ impl Failure {
         Self::new(Says::Index(index), error)
     }
 
+    /// Asks for the record again at once.
+    pub(crate) fn again(reason: &'static str) -> Self {
+        Self::new(Says::RetryAfter(Duration::ZERO), reason)
+    }
+
     fn new<E: Into<BoxError> + 'static>(says: Says, error: E) -> Self {
         Self(Mark { says, type_name: type_name::<E>(), error: boxed(error) })
     }
@@ -136,7 +141,7 @@ pub(super) mod marks {
     pub(in crate::recovery) fn severity(error: Link<'_>) -> Option<Severity> {
         match (kind(error), says(error)) {
             (Some(Refused | LimitExceeded), _) | (_, Some(Says::Permanent)) => Some(Severity::Permanent),
-            (Some(RolledBack | NoTransaction | Conflict | RecordFailed), _) => None,
+            (Some(RolledBack | NoTransaction | Conflict | RecordFailed | PartlyCommitted), _) => None,
             // A failure of Kafka, the pool or the set-up is never the record's.
             (Some(_), _) | (_, Some(Says::Transient | Says::RetryAfter(_))) => Some(Severity::Transient),
             (None, _) => None,

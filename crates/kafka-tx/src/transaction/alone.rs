@@ -10,24 +10,19 @@ use tokio::time::timeout_at;
 
 use super::options::Deadline;
 use super::{Completion, Stage};
-use crate::producer::{Lease, Offsets};
+use crate::producer::{Lease, Offsets, gone};
 use crate::{Error, ProducerPool};
 
-pub(super) type Reply = oneshot::Receiver<Result<(), Error>>;
-
-pub(super) enum Ending {
+pub(crate) enum Ending {
+    /// With a listener's offsets, if any.
     Commit(Option<Offsets>),
     Abort,
 }
 
-struct Request {
-    ending: Ending,
-    reply: oneshot::Sender<Result<(), Error>>,
-}
-
 /// Dropping it aborts the transaction.
 pub(crate) struct Alone {
-    requests: oneshot::Sender<Request>,
+    request: oneshot::Sender<Ending>,
+    reply: oneshot::Receiver<Result<(), Error>>,
     deadline: Deadline,
 }
 
@@ -40,45 +35,50 @@ impl Alone {
     ) -> (Self, Arc<Stage>, impl Future<Output = ()> + use<>) {
         lease.mailbox().post(|session| session.begin());
         let stage = Stage::new(pool, Some(lease.mailbox().clone()));
-        let (requests, request) = oneshot::channel();
-        (Self { requests, deadline }, Arc::clone(&stage), supervise(lease, stage, request, deadline))
+        let ((request, requested), (answer, reply)) = (oneshot::channel(), oneshot::channel());
+        let supervisor = supervise(lease, Arc::clone(&stage), requested, deadline);
+        (Self { request, reply, deadline }, stage, async { drop(answer.send(supervisor.await)) })
     }
 
-    /// Commits with a listener's offsets.
-    pub(crate) async fn commit_with(self, offsets: Offsets) -> Result<(), Error> {
-        let deadline = self.deadline;
-        let reply = self.end(Ending::Commit(Some(offsets))).ok_or_else(|| deadline.error())?;
-        reply.await.unwrap_or_else(|lost| Err(Error::outcome_unknown(lost)))
-    }
-
-    /// `None` if it is too late, because the deadline has aborted the transaction.
-    pub(super) fn end(self, ending: Ending) -> Option<Reply> {
-        let (reply, result) = oneshot::channel();
-        self.requests.send(Request { ending, reply }).ok().map(|()| result)
+    /// Asks for the end at once. The future completes when the producer is back in its pool.
+    pub(crate) fn end(self, ending: Ending) -> impl Future<Output = Result<(), Error>> {
+        let commits = matches!(ending, Ending::Commit(_));
+        let is_too_late = self.request.send(ending).is_err();
+        async move {
+            match self.reply.await {
+                _ if commits && is_too_late => Err(self.deadline.error()),
+                Ok(result) => result,
+                // The task's runtime has shut down.
+                Err(lost) if commits => Err(Error::outcome_unknown(lost)),
+                Err(_) => Err(gone()),
+            }
+        }
     }
 }
 
-async fn supervise(lease: Lease, stage: Arc<Stage>, mut requests: oneshot::Receiver<Request>, deadline: Deadline) {
-    let request = match timeout_at(deadline.at, &mut requests).await {
-        Ok(request) => request.ok(),
+async fn supervise(
+    lease: Lease,
+    stage: Arc<Stage>,
+    mut requested: oneshot::Receiver<Ending>,
+    deadline: Deadline,
+) -> Result<(), Error> {
+    let ending = match timeout_at(deadline.at, &mut requested).await {
+        Ok(ending) => ending.ok(),
         Err(_) => {
-            // A request that got in at the last moment must still be answered.
-            requests.close();
-            requests.try_recv().ok()
+            // A request that got in at the last moment must still be carried out.
+            requested.close();
+            requested.try_recv().ok()
         }
     };
     // Unless it was asked to end, the unit may still be open.
     let hooks = stage.discard(0, Some(deadline.error()).filter(|_| deadline.has_passed()));
-    let (ending, reply) = request.map_or((Ending::Abort, None), |request| (request.ending, Some(request.reply)));
     let ended = lease.finish(move |session| match ending {
-        Ending::Commit(offsets) => session.commit(offsets.as_ref()).map_err(|rejection| rejection.error),
-        Ending::Abort => session.abort(),
+        Some(Ending::Commit(offsets)) => session.commit(offsets.as_ref()).map_err(|rejection| rejection.error),
+        Some(Ending::Abort) | None => session.abort(),
     });
     let result = ended.await.flatten();
     if let Some(mut hooks) = hooks {
         hooks.complete(Completion::of_abort(&result)).await;
     }
-    if let Some(reply) = reply {
-        let _ = reply.send(result);
-    }
+    result
 }

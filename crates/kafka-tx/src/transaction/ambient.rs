@@ -10,8 +10,12 @@ pub(super) fn current() -> Option<Tx> {
     CURRENT.try_with(Clone::clone).ok().flatten()
 }
 
-/// Runs `future` in `tx`, or in no transaction at all.
 #[inline]
-pub(crate) fn within<F: Future>(tx: Option<Tx>, future: F) -> impl Future<Output = F::Output> {
-    CURRENT.scope(tx, future)
+pub(super) fn within<F: Future>(tx: Tx, future: F) -> impl Future<Output = F::Output> {
+    CURRENT.scope(Some(tx), future)
+}
+
+/// Makes a call in `tx`, or in no transaction at all.
+pub(super) fn during<T>(tx: Option<Tx>, call: impl FnOnce() -> T) -> T {
+    CURRENT.sync_scope(tx, call)
 }

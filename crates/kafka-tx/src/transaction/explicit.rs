@@ -2,13 +2,13 @@
 
 use std::fmt;
 use std::ops::Deref;
-use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::sync::Arc;
 
 use futures_util::FutureExt;
+use futures_util::future::{Either, OptionFuture};
 use tokio::time::timeout_at;
 
-use super::alone::{Alone, Ending, Reply};
+use super::alone::{Alone, Ending};
 use super::options::Deadline;
 use super::{Completion, Hooks, Options, Stage, Tx};
 use crate::producer::Group;
@@ -22,7 +22,7 @@ use crate::{CommitMode, Error};
 pub struct Transaction {
     owner: Owner,
     way: Way,
-    deadline: Deadline,
+    pub(super) deadline: Deadline,
 }
 
 /// Voids the handles when the transaction is dropped.
@@ -39,6 +39,11 @@ impl Transaction {
         let limit = options.limit(&pool)?;
         let lane = pool.lane(options.prefix.as_deref())?;
         let lease = match options.mode {
+            CommitMode::Grouped if !options.resources.is_empty() => {
+                let fix =
+                    "a send could still be refused after the resource has committed. Commit alone, or use an outbox";
+                return Err(Error::config(format!("`resource` and `CommitMode::Grouped` clash: {fix}")));
+            }
             CommitMode::Alone => Some(lane.pool.lease(pool.settings().producer_wait()).await?),
             CommitMode::Grouped => None,
         };
@@ -50,36 +55,60 @@ impl Transaction {
             }
             None => (Way::Grouped(lane.group), Stage::new(&pool, None)),
         };
-        Ok(Self { owner: Owner(stage.handle(0)), way, deadline })
+        let transaction = Self { owner: Owner(stage.handle(0)), way, deadline };
+        if !options.resources.is_empty() {
+            timeout_at(deadline.at, transaction.enlist(&options.resources)).await.map_err(|_| deadline.error())??;
+        }
+        Tx::current().inspect(|outer| transaction.borrow_from(outer));
+        Ok(transaction)
     }
 
-    /// Commits, and then runs the hooks.
+    /// Commits any resources and then Kafka, and then runs the hooks.
     ///
     /// # Errors
     ///
-    /// After [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown) the records may be visible. After any other error they
-    /// never will be; [`Error::is_retryable`] says whether another try is worthwhile.
+    /// After [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown) the records may be visible, and after
+    /// [`PartlyCommitted`](crate::ErrorKind::PartlyCommitted) see [`Error::sides`]. After any other error nothing has
+    /// committed; [`Error::is_retryable`] says whether another try is worthwhile.
     ///
     /// # Cancellation
     ///
     /// The commit begins once the before-commit hooks have run. If this future is dropped before that, the transaction
     /// aborts. After that it runs to its end, hooks included.
     pub async fn commit(self) -> Result<(), Error> {
-        let concluded = timeout_at(self.deadline.at, self.conclude()).await;
-        let mut unit = match concluded.unwrap_or_else(|_| Err(self.deadline.error())) {
+        let prepared = timeout_at(self.deadline.at, self.run_before_commit()).await;
+        if let Err(error) =
+            prepared.ok().filter(|_| !self.deadline.has_passed()).unwrap_or_else(|| Err(self.deadline.error()))
+        {
+            return self.fail(error).await;
+        }
+        if !self.has_resources() {
+            return self.commit_kafka().await;
+        }
+        // In a task of its own, or a caller who stopped waiting between two commits would split them.
+        let all = tokio::spawn(async move {
+            match self.commit_resources().await {
+                Ok(ledger) => ledger.close(self.commit_kafka().await),
+                Err(error) => self.fail(error).await,
+            }
+        });
+        all.await.unwrap_or_else(|lost| Err(Error::outcome_unknown(lost)))
+    }
+
+    async fn commit_kafka(self) -> Result<(), Error> {
+        let mut unit = match self.conclude().await {
             Ok(unit) => unit,
             Err(error) => return self.fail(error).await,
         };
-        let Self { owner, way, deadline } = self;
-        let reply = match way {
-            _ if deadline.has_passed() => Err(deadline.error()),
-            Way::Alone(alone) => alone.end(Ending::Commit(None)).ok_or_else(|| deadline.error()),
+        let Self { owner, way, .. } = self;
+        let result = match way {
+            Way::Alone(alone) => Either::Left(alone.end(Ending::Commit(None))),
             Way::Grouped(group) => {
                 let span = Span { sends: owner.0.stage.take_ended(), range: unit.range.clone() };
-                group.submit(span, unit.bytes).await
+                let reply = group.submit(span, unit.bytes).await;
+                Either::Right(async { reply?.await.unwrap_or_else(|lost| Err(Error::outcome_unknown(lost))) })
             }
         };
-        let result = async { outcome(reply?).await.unwrap_or_else(|lost| Err(Error::outcome_unknown(lost))) };
         complete(result, unit.hooks.take(), Completion::of_commit).await
     }
 
@@ -93,52 +122,18 @@ impl Transaction {
         self.end_without_commit(None).await
     }
 
-    async fn fail<T>(self, error: Error) -> Result<T, Error> {
+    pub(super) async fn fail(self, error: Error) -> Result<(), Error> {
         let _ = self.end_without_commit(Some(error.clone())).await;
         Err(error)
     }
 
     async fn end_without_commit(self, reason: Option<Error>) -> Result<(), Error> {
         let hooks = self.stage.discard(self.attempt, None);
-        let reply = match self.way {
-            Way::Alone(alone) => alone.end(Ending::Abort),
-            Way::Grouped(_) => None,
-        };
-        let result = async {
-            match reply {
-                Some(reply) => outcome(reply).await.flatten(),
-                None => Ok(()),
-            }
-        };
+        let aborting = if let Way::Alone(alone) = self.way { Some(alone.end(Ending::Abort)) } else { None };
+        let result = OptionFuture::from(aborting).map(|result| result.unwrap_or(Ok(())));
         let describe = move |result: &Result<(), Error>| Completion::of_abort(&reason.map_or(result.clone(), Err));
         complete(result, hooks, describe).await
     }
-
-    /// Runs `scope` in this transaction, and commits if it returns `Ok`.
-    pub(crate) async fn run<T, E, F>(self, scope: impl FnOnce(Tx) -> F) -> Result<T, E>
-    where
-        F: Future<Output = Result<T, E>>,
-        E: From<Error>,
-    {
-        let tx = Tx::clone(&self);
-        let running = AssertUnwindSafe(self.scope(async { scope(tx).await })).catch_unwind();
-        let Ok(ended) = timeout_at(self.deadline.at, running).await else {
-            let error = self.deadline.error();
-            return Ok(self.fail(error).await?);
-        };
-        if matches!(ended, Ok(Ok(_))) && !self.is_rollback_expected() {
-            self.commit().await?;
-        } else if let Err(error) = self.abort().await {
-            // The caller needs its own error more than this one, which the hooks have been given.
-            tracing::warn!(%error, "a transaction will not commit, but the broker could not be told to abort it");
-        }
-        ended.unwrap_or_else(|panic| resume_unwind(panic))
-    }
-}
-
-/// Fails if the task that ends the transaction is gone, which takes its runtime shutting down.
-async fn outcome(reply: Reply) -> Result<Result<(), Error>, Error> {
-    reply.await.map_err(|_| crate::producer::gone())
 }
 
 /// Waits for the end of a transaction and runs its hooks, in a task that outlives a caller who stops waiting.

@@ -6,7 +6,7 @@ use std::panic::AssertUnwindSafe;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use crate::{BoxError, Error, ErrorKind};
+use crate::{BoxError, Error};
 
 /// How a transaction ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -20,13 +20,11 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    /// What the result of a commit, or of a scope that fails with our [`Error`], says about the transaction.
+    /// What the result of a commit, or of a scope that fails with our [`Error`], says about the Kafka transaction.
+    ///
+    /// It cannot tell that a scope has [marked itself rollback-only](crate::Tx::set_rollback_only) and returned `Ok`.
     pub fn of<T>(result: &Result<T, Error>) -> Self {
-        match result {
-            Ok(_) => Self::Committed,
-            Err(error) if error.kind() == ErrorKind::OutcomeUnknown => Self::Unknown,
-            Err(_) => Self::Aborted,
-        }
+        result.as_ref().map_or_else(Error::outcome, |_| Self::Committed)
     }
 }
 

@@ -1,12 +1,12 @@
 //! Scopes that begin, join or suspend the current transaction.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::timeout_at;
-
 use super::options::Deadline;
-use super::{Options, Transaction, Tx, within};
-use crate::{CommitMode, Error, ErrorKind, ProducerFactory, ProducerPool};
+use super::scope::{self, Participation, Scope};
+use super::{Options, Transaction, Tx};
+use crate::{CommitMode, Error, ErrorKind, ProducerFactory, ProducerPool, Resource};
 
 /// What a scope does about the transaction that its task may already be in.
 ///
@@ -87,6 +87,19 @@ impl TransactionManager {
         self.with(|options| options.prefix = Some(prefix.into()))
     }
 
+    /// Gives each transaction one in `resource` too, which commits first: Spring's synchronised transactions.
+    ///
+    /// Sends are acknowledged before it commits, so a refused record rolls it back. **A crash or a failure between the
+    /// two commits still splits them**; a failure is [`PartlyCommitted`](ErrorKind::PartlyCommitted). Several resources
+    /// begin in the order in which they were added, and commit in reverse.
+    ///
+    /// A scope that joins a transaction brings its resources into it. One that begins an independent transaction can
+    /// still work in the outer one's resources, and commits before them.
+    #[must_use]
+    pub fn resource(&self, resource: impl Resource) -> Self {
+        self.with(|options| options.resources.push(Arc::new(resource)))
+    }
+
     fn with(&self, change: impl FnOnce(&mut Options)) -> Self {
         let mut manager = self.clone();
         change(&mut manager.options);
@@ -107,53 +120,39 @@ impl TransactionManager {
     /// Runs `scope` as the [propagation](Self::propagation) says, and returns its result.
     ///
     /// A transaction that it began commits if `scope` returns `Ok`, and aborts on an error, a panic or a time-out. One
-    /// that it joined is marked rollback-only in those cases, and if this future is dropped.
+    /// that it joined is marked rollback-only in those cases, and if this future is dropped. It cannot commit while
+    /// `scope` is still running.
     ///
     /// For errors and cancellation, see [`begin`](Self::begin) and [`Transaction::commit`].
-    pub async fn execute<T, E, F>(&self, scope: impl FnOnce() -> F) -> Result<T, E>
+    pub fn execute<T, E, F>(&self, scope: impl FnOnce() -> F) -> impl Future<Output = Result<T, E>>
     where
         F: Future<Output = Result<T, E>>,
         E: From<Error>,
     {
+        scope::run(self.enter(), |_| scope())
+    }
+
+    async fn enter(&self) -> Result<Scope, Error> {
         use Propagation::*;
-        let refuse =
-            |kind, reason| Err(Error::new(kind, format!("propagation `{:?}` {reason}", self.propagation)).into());
+        let refuse = |kind, reason| Err(Error::new(kind, format!("propagation `{:?}` {reason}", self.propagation)));
         match (self.propagation, Tx::current()) {
-            (Required | Supports | Mandatory, Some(current)) => self.participate(current, scope).await,
-            (RequiresNew, _) | (Required | Nested, None) => self.begin().await?.run(|_| scope()).await,
-            (NotSupported, _) | (Supports | Never, None) => within(None, async { scope().await }).await,
+            (Required | Supports | Mandatory, Some(current)) => self.join(current).await,
+            (RequiresNew, _) | (Required | Nested, None) => self.begin().await.map(Scope::Owner),
+            (NotSupported, _) | (Supports | Never, None) => Ok(Scope::Bare),
             (Mandatory, None) => refuse(ErrorKind::NoTransaction, "needs a transaction, and there is none"),
             (Never, Some(_)) => refuse(ErrorKind::Conflict, "forbids a transaction, and there is one"),
             (Nested, Some(_)) => refuse(ErrorKind::Conflict, "needs savepoints, which Kafka lacks: use `RequiresNew`"),
         }
     }
 
-    async fn participate<T, E, F>(&self, current: Tx, scope: impl FnOnce() -> F) -> Result<T, E>
-    where
-        F: Future<Output = Result<T, E>>,
-        E: From<Error>,
-    {
+    async fn join(&self, current: Tx) -> Result<Scope, Error> {
         let pool = self.options.factory.pool()?;
         let deadline = Deadline::after(self.options.limit(&pool)?);
         let tx = current.join(pool.id())?;
-        let running = tx.scope(async { scope().await });
-        let mut unless_it_succeeds = MarkRollbackOnly(Some(tx));
-        let value = match self.options.timeout {
-            Some(_) => timeout_at(deadline.at, running).await.map_err(|_| deadline.error())??,
-            None => running.await?,
-        };
-        unless_it_succeeds.0 = None;
-        Ok(value)
-    }
-}
-
-/// Half of a scope's sends must not commit just because its caller went on.
-struct MarkRollbackOnly(Option<Tx>);
-
-impl Drop for MarkRollbackOnly {
-    fn drop(&mut self) {
-        if let Some(tx) = &self.0 {
-            let _ = tx.set_rollback_only();
+        let mut participation = Participation::of(tx.clone())?;
+        for lender in tx.join_resources(&self.options.resources).await? {
+            participation.add(lender)?;
         }
+        Ok(Scope::Participant(participation, self.options.timeout.map(|_| deadline)))
     }
 }

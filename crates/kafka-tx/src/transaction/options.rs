@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::AnyResource;
 use crate::config::check_duration;
 use crate::{CommitMode, Error, ErrorKind, ProducerFactory, ProducerPool};
 
@@ -15,11 +16,12 @@ pub(crate) struct Options {
     pub(crate) prefix: Option<Arc<str>>,
     pub(crate) mode: CommitMode,
     pub(crate) timeout: Option<Duration>,
+    pub(crate) resources: Vec<Arc<dyn AnyResource>>,
 }
 
 impl Options {
     pub(crate) fn new(factory: impl ProducerFactory) -> Self {
-        Self { factory: Arc::new(factory), prefix: None, mode: CommitMode::Alone, timeout: None }
+        Self { factory: Arc::new(factory), prefix: None, mode: CommitMode::Alone, timeout: None, resources: Vec::new() }
     }
 
     /// How long a scope may take: its own time-out, or else the one after which the broker would abort it.

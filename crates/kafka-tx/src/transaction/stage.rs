@@ -9,10 +9,11 @@ use std::sync::Arc;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::hooks::BeforeCommit;
+use super::resource::Enlistment;
 use super::{Hooks, Tx};
 use crate::producer::Mailbox;
 use crate::record::{Draft, Promise, Sends, Span};
-use crate::{Error, ErrorKind, ProducerPool, Receipt};
+use crate::{EncodedRecord, Error, ErrorKind, ProducerPool, Receipt};
 
 pub(crate) struct Stage {
     pub(super) pool_id: u64,
@@ -35,7 +36,15 @@ pub(super) struct State {
     /// The first failed send.
     doom: Option<Error>,
     pub(super) rollback: Option<Rollback>,
+    /// Scopes that have joined and not ended.
+    pub(super) participants: u32,
     pub(super) hooks: Option<Box<Hooks>>,
+    pub(super) enlistment: Option<Box<Enlistment>>,
+    /// Its resources have begun to commit, so what it sends and whether it may commit are settled.
+    pub(super) sealed: bool,
+    /// What has streamed out, for an error that has to say what was lost. Only so much is kept.
+    streamed: Vec<Span>,
+    streamed_bytes: usize,
     /// Why the last unit was ended from outside.
     cut_short: Option<Error>,
 }
@@ -58,7 +67,15 @@ pub(crate) struct Unit {
 
 pub(super) enum Step {
     RunHook(BeforeCommit),
+    CommitResources,
     Ended(Unit),
+}
+
+fn ended() -> Error {
+    Error::new(
+        ErrorKind::NoTransaction,
+        "this transaction has ended: use a `Tx` only until its handler or scope returns",
+    )
 }
 
 impl State {
@@ -73,26 +90,28 @@ impl State {
     #[inline]
     fn end(&mut self) -> Unit {
         self.settle_promise();
-        self.attempt += 1;
-        (self.doom, self.rollback) = (None, None);
+        (self.attempt, self.participants) = (self.attempt + 1, 0);
+        (self.doom, self.rollback, self.enlistment, self.sealed) = (None, None, None, false);
         let first = std::mem::replace(&mut self.first, self.sends.len());
         Unit { range: first..self.first, bytes: std::mem::take(&mut self.unsent_bytes), hooks: self.hooks.take() }
     }
 
     pub(super) fn fail(&mut self, error: Error) -> Error {
-        self.doom.get_or_insert_with(|| error.clone());
+        if !self.sealed {
+            self.doom.get_or_insert_with(|| error.clone());
+        }
         error
     }
 
     #[inline]
-    fn obstacle(&self) -> Option<Error> {
-        let marked = |message| Error::new(ErrorKind::RolledBack, message);
-        self.doom.clone().or(self.rollback.map(|by| match by {
-            Rollback::ByOwner => marked("the transaction was aborted because it was marked rollback-only"),
-            Rollback::ByParticipant => {
-                marked("the transaction was aborted because a scope that joined it failed or marked it rollback-only")
-            }
-        }))
+    pub(super) fn obstacle(&self) -> Option<Error> {
+        let why = match self.rollback {
+            Some(Rollback::ByOwner) => Some("it was marked rollback-only"),
+            Some(Rollback::ByParticipant) => Some("a scope that joined it failed or marked it rollback-only"),
+            None => (self.participants > 0).then_some("a scope that joined it was still running: wait for that first"),
+        };
+        let rolled_back = |why| Error::new(ErrorKind::RolledBack, format!("the transaction was aborted because {why}"));
+        self.doom.clone().or_else(|| why.map(rolled_back))
     }
 }
 
@@ -120,15 +139,25 @@ impl Stage {
         if state.attempt == attempt {
             return Ok(state);
         }
-        Err(state.cut_short.clone().unwrap_or_else(|| {
-            let message = "this transaction has ended: use a `Tx` only until its handler or scope returns";
-            Error::new(ErrorKind::NoTransaction, message)
-        }))
+        Err(state.cut_short.clone().unwrap_or_else(ended))
+    }
+
+    /// The state, if `attempt` can still be changed.
+    #[inline]
+    pub(super) fn lock_unsealed(&self, attempt: u64) -> Result<MutexGuard<'_, State>, Error> {
+        self.lock(attempt).and_then(|state| if state.sealed { Err(ended()) } else { Ok(state) })
+    }
+
+    /// Copies of what the open unit has sent, unless that was too much to keep.
+    pub(super) fn sent(&self, attempt: u64) -> Option<Vec<EncodedRecord>> {
+        let state = self.lock(attempt).ok().filter(|state| state.streamed_bytes <= self.max_unsent_bytes)?;
+        let staged = (state.first..state.sends.len()).map(|index| state.sends.get(index));
+        Some(state.streamed.iter().flat_map(Span::records).chain(staged).map(EncodedRecord::of).collect())
     }
 
     #[inline]
     pub(super) fn push(self: &Arc<Self>, attempt: u64, draft: Draft<'_>) -> Result<Receipt, Error> {
-        let mut state = self.lock(attempt)?;
+        let mut state = self.lock_unsealed(attempt)?;
         let unsent_bytes = state.unsent_bytes + draft.size();
         if unsent_bytes > self.max_unsent_bytes {
             return Err(self.over_limit(&draft));
@@ -159,8 +188,13 @@ impl Stage {
     fn take_unsent(&self) -> Span {
         let mut state = self.state.lock();
         state.settle_promise();
+        state.streamed_bytes = state.streamed_bytes.saturating_add(state.sends.footprint());
         (state.first, state.unsent_bytes) = (0, 0);
-        std::mem::take(&mut state.sends).into_span()
+        let span = std::mem::take(&mut state.sends).into_span();
+        if state.streamed_bytes <= self.max_unsent_bytes {
+            state.streamed.push(span.clone());
+        }
+        span
     }
 
     /// The next thing to do on the way to a commit. On an error the unit stays open.
@@ -172,6 +206,7 @@ impl Stage {
         }
         Ok(match state.hooks.as_mut().and_then(|hooks| hooks.before_commit.pop_front()) {
             Some(hook) => Step::RunHook(hook),
+            None if state.enlistment.as_ref().is_some_and(|it| it.has_own()) => Step::CommitResources,
             None => Step::Ended(state.end()),
         })
     }

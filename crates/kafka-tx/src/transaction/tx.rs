@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 
+use super::hooks::BeforeCommit;
 use super::stage::{Rollback, Step};
 use super::{Completion, Hooks, Stage, Unit, ambient};
 use crate::error::{boxed, panic_text};
 use crate::record::{Draft, check_topic_name};
-use crate::{BoxError, ConsumerOffsets, Encode, Error, ErrorKind, OutgoingRecord, Receipt};
+use crate::{BoxError, ConsumerOffsets, Encode, EncodedRecord, Error, ErrorKind, OutgoingRecord, Receipt};
 
 /// Sends records in a transaction: all of them become visible, or none.
 ///
@@ -34,7 +35,7 @@ impl Tx {
 
     /// Runs `future` with this as its [current](Self::current) transaction, so that templates in it join.
     pub fn scope<F: Future>(&self, future: F) -> impl Future<Output = F::Output> + use<F> {
-        ambient::within(Some(self.clone()), future)
+        ambient::within(self.clone(), future)
     }
 
     /// Sends a record, without waiting. Pass [`Null`](crate::Null) for no key, or for a tombstone.
@@ -52,11 +53,16 @@ impl Tx {
     /// Like [`send`](Self::send), for a record with a partition, a timestamp or headers.
     #[inline]
     pub fn send_record<K: Encode, V: Encode>(&self, record: OutgoingRecord<'_, K, V>) -> Result<Receipt, Error> {
-        record.encode(|draft| self.stage.push(self.attempt, draft)).map_err(|error| self.fail(error))
+        record.encode(|draft| self.stage.push(self.attempt, draft)).map_err(|error| self.doom(error))
+    }
+
+    /// Like [`send`](Self::send), for a record that has been encoded already.
+    pub fn send_encoded(&self, record: &EncodedRecord) -> Result<Receipt, Error> {
+        record.with_draft(|draft| self.stage.push(self.attempt, draft)).map_err(|error| self.doom(error))
     }
 
     pub(crate) fn send_draft(&self, draft: Draft<'_>) -> Result<(), Error> {
-        self.stage.push(self.attempt, draft).map(drop).map_err(|error| self.fail(error))
+        self.stage.push(self.attempt, draft).map(drop).map_err(|error| self.doom(error))
     }
 
     /// Like [`send_record`](Self::send_record), but waits for room rather than run into the limit.
@@ -68,7 +74,7 @@ impl Tx {
             let sent = record.encode(|draft| self.stage.push(self.attempt, draft));
             match sent {
                 Err(error) if error.kind() == ErrorKind::LimitExceeded && self.stage.stream.is_some() => {}
-                sent => return sent.map_err(|error| self.fail(error)),
+                sent => return sent.map_err(|error| self.doom(error)),
             }
             self.flush().await?;
         }
@@ -82,7 +88,7 @@ impl Tx {
     /// nothing until its handler or scope has returned.
     pub async fn flush(&self) -> Result<(), Error> {
         let flushed = self.on_producer("`flush`", |session| session.flush())?;
-        flushed.await.inspect_err(|error| drop(self.fail(error.clone())))
+        flushed.await.inspect_err(|error| drop(self.doom(error.clone())))
     }
 
     /// Commits another consumer's offsets with this transaction. Once polled, cancelling does not take them back.
@@ -103,7 +109,7 @@ impl Tx {
             }
             self.on_producer("`send_offsets`", |session| session.send_offsets(|| Ok(offsets)))?.await
         };
-        sent.await.map_err(|error| self.fail(error))
+        sent.await.map_err(|error| self.doom(error))
     }
 
     /// Makes sure that the transaction does not commit.
@@ -111,7 +117,7 @@ impl Tx {
     /// A scope that marks the transaction it began still returns its own result. If a scope that joined marks it, the
     /// one that began it fails with [`RolledBack`](ErrorKind::RolledBack). In a listener it is a failed attempt.
     pub fn set_rollback_only(&self) -> Result<(), Error> {
-        let mut state = self.stage.lock(self.attempt)?;
+        let mut state = self.stage.lock_unsealed(self.attempt)?;
         if state.rollback != Some(Rollback::ByOwner) {
             state.rollback = Some(if self.participant { Rollback::ByParticipant } else { Rollback::ByOwner });
         }
@@ -148,12 +154,13 @@ impl Tx {
     }
 
     fn add_hook(&self, add: impl FnOnce(&mut Hooks)) -> Result<(), Error> {
-        add(self.stage.lock(self.attempt)?.hooks.get_or_insert_default());
+        add(self.stage.lock_unsealed(self.attempt)?.hooks.get_or_insert_default());
         Ok(())
     }
 
+    /// Dooms the transaction.
     #[cold]
-    fn fail(&self, error: Error) -> Error {
+    pub(crate) fn doom(&self, error: Error) -> Error {
         match self.stage.lock(self.attempt) {
             Ok(mut state) => state.fail(error),
             Err(_) => error,
@@ -174,18 +181,56 @@ impl Tx {
         Ok(async { result.await.unwrap_or_else(|| Err(crate::producer::gone())) })
     }
 
-    /// Runs the before-commit hooks and ends the unit. On an error it is still open, and must be discarded.
+    /// Runs the before-commit hooks, commits the resources and ends the unit. On an error it is still open, and must be
+    /// discarded.
     #[inline]
     pub(crate) async fn conclude(&self) -> Result<Unit, Error> {
         loop {
             match self.stage.step(self.attempt)? {
                 Step::Ended(unit) => return Ok(unit),
-                Step::RunHook(hook) => self
-                    .scope(hook)
-                    .await
-                    .map_err(|cause| Error::caused_by(ErrorKind::RolledBack, "a before-commit hook failed", cause))?,
+                Step::RunHook(hook) => self.run_hook(hook).await?,
+                // Boxed, since few units come here and every handler's task would grow.
+                Step::CommitResources => drop(Box::pin(self.commit_resources()).await?),
             }
         }
+    }
+
+    async fn run_hook(&self, hook: BeforeCommit) -> Result<(), Error> {
+        let result = self.scope(hook).await;
+        result.map_err(|cause| Error::caused_by(ErrorKind::RolledBack, "a before-commit hook failed", cause))
+    }
+
+    pub(super) async fn run_before_commit(&self) -> Result<(), Error> {
+        let next = || {
+            let mut state = self.stage.lock(self.attempt)?;
+            state.obstacle().map_or_else(|| Ok(state.hooks.as_mut().and_then(|it| it.before_commit.pop_front())), Err)
+        };
+        while let Some(hook) = next()? {
+            self.run_hook(hook).await?;
+        }
+        Ok(())
+    }
+
+    /// From now on it takes no sends and no hooks, and cannot be marked rollback-only.
+    pub(super) fn seal(&self) -> Result<(), Error> {
+        let mut state = self.stage.lock(self.attempt)?;
+        state.sealed = true;
+        state.obstacle().map_or(Ok(()), Err)
+    }
+
+    /// Runs the before-commit hooks, and returns all that the unit will ever send.
+    pub(crate) async fn finish_sending(&self) -> Result<Vec<EncodedRecord>, Error> {
+        self.run_before_commit().await?;
+        self.seal()?;
+        self.stage.sent(self.attempt).ok_or_else(|| Error::new(ErrorKind::Conflict, "the sends have left already"))
+    }
+
+    pub(super) fn has_resources(&self) -> bool {
+        self.stage.lock(self.attempt).is_ok_and(|state| state.enlistment.is_some())
+    }
+
+    pub(super) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.stage, &other.stage) && self.attempt == other.attempt
     }
 
     /// Ends the unit so that it can never commit.

@@ -167,7 +167,8 @@ impl Engine {
             self.claims.entry(share.claim).and_modify(|claim| claim.release(share.below, share.offset));
         }
         for (seat, mut job) in plan.extras.into_iter().filter_map(|(seat, extra)| Some((seat, extra.job?))) {
-            let recovered = job.recovered.drain(..).chain(job.recover.take().map(|failed| *failed));
+            let recovered =
+                job.recovered.drain(..).chain(job.recover.take().filter(|_| !job.replayed).map(|failed| *failed));
             self.actions.extend(recovered.map(|failed| Action::Announce(ListenerEvent::Recovered(failed))));
             if let Some(next) = job.into_next().filter(|_| self.claims.contains_key(&seat.claim)) {
                 self.jobs.queue(next, now);

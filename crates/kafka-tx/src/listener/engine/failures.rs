@@ -1,23 +1,16 @@
 //! What follows a failed attempt: a retry, a split of its batch, or recovery.
 
-use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::jobs::{Job, Seat};
-use super::{Action, ClaimId, Engine, Now};
+use super::{Action, Engine, Now, PATIENCE};
 use crate::recovery::{Cause, Decision};
 use crate::{Error, ErrorKind, FailedAttempt, ListenerEvent, Severity, StallKind};
 
 /// A recoverer whose record is refused sends less the next time, so the first few refusals need no back-off.
 const QUICK_REFUSALS: u32 = 4;
-
-/// While it lasts, one job at a time finds out whether the dependency is back.
-pub(super) struct Outage {
-    pub(super) reason: String,
-    probes: u32,
-    next_probe: Instant,
-}
 
 impl Engine {
     /// `index` is the record that the failure names, if the job is a batch.
@@ -31,6 +24,43 @@ impl Engine {
         if job.recover.is_some() {
             return self.recovery_failed(job, &cause, now);
         }
+        let failed = self.announce_failure(&job, seat, cause);
+        if let Some(pause) = failed.cause.pause() {
+            let later = Job { pause, ..job.part(index.unwrap_or(0)..job.seats.len()) };
+            return self.replace(job, |job| [job.part(0..index.unwrap_or(0)), later], now);
+        }
+        if failed.severity == Severity::Unmarked {
+            job.blamed = index.filter(|_| job.attempt == 1 || job.blamed == index);
+            if job.blamed.is_some() {
+                self.guard.failed(&mut job.seen);
+            }
+        }
+        match self.rules.policy.decide(&failed) {
+            Decision::Retry(pause) => {
+                self.jobs.queue(Job { pause, attempt: job.attempt.saturating_add(1), ..job }, now)
+            }
+            Decision::Wait(pause) => {
+                self.claim(seat.claim).report_stall(seat.seq, StallKind::Handler, failed.to_string());
+                self.jobs.queue(Job { pause: pause.max(PATIENCE.wait(job.failures)), ..job }, now);
+            }
+            Decision::Recover if failed.severity == Severity::Unmarked && !self.guard.lets_go(job.seen) => {
+                self.declare_outage(job, &failed, now);
+            }
+            Decision::Recover => self.give_up(job, failed, index, now),
+        }
+    }
+
+    /// What came before the record commits by itself, and the rest then finds out whether there is an outage.
+    pub(super) fn failed_in_outage(&mut self, mut job: Job, cause: Arc<Cause>, index: usize, now: Now) {
+        if index > 0 {
+            return self.replace(job, |job| [job.part(0..index), job.part(index..job.seats.len())], now);
+        }
+        job.failures = job.failures.saturating_add(1);
+        let failed = self.announce_failure(&job, job.seats[0], cause);
+        self.declare_outage(job, &failed, now);
+    }
+
+    fn announce_failure(&mut self, job: &Job, seat: Seat, cause: Arc<Cause>) -> FailedAttempt {
         let failed = FailedAttempt {
             record: self.claim(seat.claim).window.record(seat.seq).clone(),
             severity: self.rules.policy.severity(&cause),
@@ -41,45 +71,22 @@ impl Engine {
             origin: Arc::clone(&self.rules.origin),
         };
         self.actions.push(Action::Announce(ListenerEvent::Failed(failed.clone())));
-        if let Some(pause) = failed.cause.pause() {
-            let later = Job { pause, ..job.part(index.unwrap_or(0)..job.seats.len()) };
-            return self.replace(job, |job| [job.part(0..index.unwrap_or(0)), later], now);
-        }
-        if failed.severity == Severity::Unmarked {
-            job.blamed = index.filter(|_| job.attempt == 1 || job.blamed == index);
-            if job.blamed.is_some() && !std::mem::replace(&mut job.counted, true) {
-                self.rules.guard.another_record_failed();
-            }
-        }
-        match self.rules.policy.decide(&failed) {
-            Decision::Retry(pause) => {
-                self.jobs.queue(Job { pause, attempt: job.attempt.saturating_add(1), ..job }, now)
-            }
-            Decision::Wait(pause) => {
-                self.claim(seat.claim).report_stall(seat.seq, StallKind::Handler, failed.to_string());
-                self.jobs.queue(Job { pause, ..job }, now);
-            }
-            Decision::Recover if failed.severity == Severity::Unmarked && self.rules.guard.is_outage() => {
-                let reason = self.rules.guard.explain(&failed);
-                let (probes, next_probe) = self.outage.take().map_or((0, now.instant), |it| (it.probes, it.next_probe));
-                self.outage = Some(Outage { reason, probes, next_probe });
-                // The attempts so far say nothing about the record.
-                self.jobs.queue(Job { attempt: 1, ..job }, now);
-            }
-            Decision::Recover => self.give_up(job, failed, index, now),
-        }
+        failed
     }
 
     /// Recovers the record to blame, or splits the batch until there is one. What came before it runs again, since its
     /// sends were dropped with the batch.
     fn give_up(&mut self, job: Job, failed: FailedAttempt, index: Option<usize>, now: Now) {
         let count = job.seats.len();
+        let afresh = |job: &Job, range: Range<usize>| Job::new(job.seats[range].to_vec());
         let Some(index) = index else {
-            return self.replace(job, |job| [job.part(0..count / 2), job.part(count / 2..count)], now);
+            // A record gets attempts of its own, since the batch's may all have been another's fault.
+            let half =
+                |job: &Job, range: Range<usize>| if range.len() == 1 { afresh(job, range) } else { job.part(range) };
+            return self.replace(job, |job| [half(job, 0..count / 2), half(job, count / 2..count)], now);
         };
         // If earlier attempts named other records, this one has not had its share yet.
         let proven = failed.severity == Severity::Permanent || job.blamed == Some(index);
-        let afresh = |job: &Job, range: std::ops::Range<usize>| Job::new(job.seats[range].to_vec());
         let culprit = Job { recover: proven.then(|| Box::new(failed)), ..afresh(&job, index..index + 1) };
         self.replace(job, |job| [afresh(job, 0..index), culprit, afresh(job, index + 1..count)], now);
     }
@@ -108,35 +115,15 @@ impl Engine {
 
     /// The user's back-off, but never so short that waiting becomes a busy loop.
     pub(super) fn stall_wait(&self, failures: u32) -> Duration {
-        self.rules.policy.backoff.wait(failures).max(super::PATIENCE.wait(failures))
-    }
-
-    pub(super) fn is_in_outage(&mut self) -> bool {
-        self.outage.take_if(|_| !self.rules.guard.is_outage());
-        self.outage.is_some()
-    }
-
-    pub(super) fn probe(&mut self, candidates: &mut VecDeque<ClaimId>, now: Now) {
-        let Some(Outage { probes, next_probe, .. }) = self.outage else { return };
-        if self.jobs.running() > 0 || !self.alarm.is_time(next_probe, now) {
-            return;
-        }
-        // Every other probe is a new record, in case those that have failed are bad after all.
-        let job = if probes % 2 == 0 { self.fresh_job(candidates, now) } else { None };
-        let Some(job) = job.or_else(|| self.jobs.due.pop_front()).or_else(|| self.fresh_job(candidates, now)) else {
-            return;
-        };
-        self.run(job);
-        let next_probe = now.instant + self.stall_wait(probes + 1);
-        self.outage = self.outage.take().map(|outage| Outage { probes: probes + 1, next_probe, ..outage });
+        self.rules.policy.backoff.wait(failures).max(PATIENCE.wait(failures))
     }
 }
 
 impl Job {
     /// Some of its records, with the attempts that they have had.
-    fn part(&self, range: std::ops::Range<usize>) -> Self {
-        let (attempt, failures, counted) = (self.attempt, self.failures, self.counted);
+    fn part(&self, range: Range<usize>) -> Self {
+        let (attempt, failures, seen) = (self.attempt, self.failures, self.seen.filter(|_| self.seats.len() == 1));
         let blamed = (range.len() == 1).then_some(0);
-        Self { attempt, failures, counted, blamed, ..Self::new(self.seats[range].to_vec()) }
+        Self { attempt, failures, seen, blamed, ..Self::new(self.seats[range].to_vec()) }
     }
 }

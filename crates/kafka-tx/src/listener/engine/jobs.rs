@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
+use super::outage::Sighting;
 use super::window::Seq;
 use super::{Alarm, ClaimId, JobId, Now};
 use crate::FailedAttempt;
@@ -23,12 +24,13 @@ pub(super) struct Job {
     pub(super) recover: Option<Box<FailedAttempt>>,
     /// The records that a batch has recovered along the way.
     pub(super) recovered: Vec<FailedAttempt>,
+    /// Its output came from the journal, not from the recoverer.
+    pub(super) replayed: bool,
     pub(super) attempt: u32,
     pub(super) failures: u32,
     /// The record that every failure of this batch has named, if there is one.
     pub(super) blamed: Option<usize>,
-    /// Whether the outage guard has counted it.
-    pub(super) counted: bool,
+    pub(super) seen: Option<Sighting>,
     /// How long it waits before it next runs.
     pub(super) pause: Duration,
     /// The other parts of a batch that has been split, the next one last.

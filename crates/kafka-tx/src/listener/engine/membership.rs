@@ -18,6 +18,8 @@ pub(super) struct Membership {
     locate_failures: u32,
     ever_assigned: bool,
     trouble: Option<Trouble>,
+    /// The client names a missing topic just once, so this stands until that topic is read again.
+    pub(super) missing_topics: Vec<Error>,
 }
 
 /// A rebalance that has not been acknowledged.
@@ -27,6 +29,10 @@ enum Rebalance {
 }
 
 impl Membership {
+    pub(super) fn has_read(&mut self, topic: &str) {
+        self.missing_topics.retain(|error| !error.to_string().contains(&format!(" {topic}: ")));
+    }
+
     pub(super) fn recent_trouble(&self, now: Now) -> Option<&Error> {
         self.trouble.as_ref().filter(|trouble| trouble.is_recent(now)).map(|trouble| &trouble.error)
     }
@@ -44,6 +50,11 @@ impl Engine {
                 // Before anything else can be planned for them.
                 self.finish_drains_past_their_time(now);
                 self.membership.rebalance = Some(Rebalance::Revoked { partitions, lost });
+            }
+            GroupEvent::Trouble(error) if error.kind() == ErrorKind::MissingTopic => {
+                let missing = &mut self.membership.missing_topics;
+                missing.retain(|known| known.to_string() != error.to_string());
+                missing.push(error);
             }
             GroupEvent::Trouble(error) => self.trouble(error, now),
             GroupEvent::Fatal(error) => self.give_in(error, now),

@@ -48,6 +48,8 @@ pub(crate) struct Work {
     pub(crate) records: Vec<Record>,
     pub(crate) attempt: u32,
     pub(crate) recover: Option<FailedAttempt>,
+    /// How many records in a row the outage guard still lets a batch recover on the spot.
+    pub(crate) allowance: u32,
 }
 
 /// How far a piece of [`Work`] has come.
@@ -60,6 +62,12 @@ pub(crate) struct Report {
     pub(crate) open: Option<Alone>,
     /// Those of a batch whose units are the recoverer's.
     pub(crate) recovered: Vec<FailedAttempt>,
+    /// The journal had a result for a record that was to be recovered, so the recoverer was not called.
+    pub(crate) replayed: bool,
+    /// How many records the handler has succeeded with since the last report.
+    pub(crate) successes: u32,
+    /// How many a batch has recovered after unmarked errors since the last of those.
+    pub(crate) streak: u32,
     pub(crate) end: End,
 }
 
@@ -71,6 +79,8 @@ pub(crate) enum End {
     Busy,
     /// `index` is the record of a batch that is to blame.
     Failed { cause: Arc<Cause>, index: Option<usize> },
+    /// The record at `index` of a batch has failed, and the outage guard does not let it be recovered on the spot.
+    Outage { cause: Arc<Cause>, index: usize },
 }
 
 pub(crate) struct Commit {

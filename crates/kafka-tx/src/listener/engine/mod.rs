@@ -9,6 +9,7 @@ mod failures;
 mod jobs;
 mod membership;
 mod messages;
+mod outage;
 mod rules;
 mod schedule;
 #[cfg(test)]
@@ -21,10 +22,10 @@ use std::time::{Duration, Instant};
 
 use claim::{Claim, Phase};
 use commits::Commits;
-use failures::Outage;
 use jobs::Jobs;
 use membership::Membership;
 pub(crate) use messages::{Action, ClaimId, Commit, CommitId, End, JobId, Now, Report, Work};
+use outage::Guard;
 pub(super) use rules::{Budgets, Rules};
 
 use super::{ListenerEvent, Stall, StallKind, Status};
@@ -40,7 +41,7 @@ pub(super) struct Engine {
     jobs: Jobs,
     commits: Commits,
     membership: Membership,
-    outage: Option<Outage>,
+    guard: Guard,
     paused: bool,
     stopping: Option<Stopping>,
     last_active: Instant,
@@ -92,7 +93,7 @@ impl Engine {
             jobs: Jobs::default(),
             commits: Commits::new(&rules.budgets),
             membership: Membership::default(),
-            outage: None,
+            guard: Guard::new(rules.outage_limit),
             paused: false,
             stopping: None,
             last_active: now.instant,
@@ -133,6 +134,7 @@ impl Engine {
 
     pub(super) fn fetched(&mut self, id: ClaimId, fetched: Fetched, now: Now) {
         let Some(claim) = self.claims.get_mut(&id).filter(|claim| claim.may_read()) else { return };
+        self.membership.has_read(claim.name.topic());
         let in_order = claim.take_in(fetched.records.into_records(), fetched.end);
         if !in_order || fetched.error.is_some() {
             // What has been read is sound, so it is finished first. The group then says where to go on.
@@ -174,10 +176,11 @@ impl Engine {
         let stalls = [
             self.membership.recent_trouble(now).map(|error| general(StallKind::Consumer, error)),
             self.commits.trouble(now).map(|error| general(StallKind::Commit, error)),
-            self.outage.as_ref().map(|outage| general(StallKind::Outage, &outage.reason)),
+            self.guard.outage.as_ref().map(|outage| general(StallKind::Outage, &outage.reason)),
         ];
         let of_partitions = self.claims.values().filter_map(Claim::stall).cloned();
-        let stalls: Vec<_> = stalls.into_iter().flatten().chain(of_partitions).collect();
+        let missing = self.membership.missing_topics.iter().map(|error| general(StallKind::Consumer, error));
+        let stalls: Vec<_> = stalls.into_iter().flatten().chain(missing).chain(of_partitions).collect();
         if stalls.is_empty() { Status::Running } else { Status::Stalled(stalls) }
     }
 

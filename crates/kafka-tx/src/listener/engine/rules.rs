@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::recovery::{Origin, OutageGuard, Policy};
+use crate::recovery::{Origin, Policy};
 use crate::{Batching, CommitMode, Order};
 
 pub(crate) struct Rules {
@@ -13,7 +13,7 @@ pub(crate) struct Rules {
     pub(crate) concurrency: usize,
     pub(crate) policy: Policy,
     pub(crate) origin: Arc<Origin>,
-    pub(crate) guard: OutageGuard,
+    pub(crate) outage_limit: Option<u32>,
     /// Whether records wait for the time in their retry header.
     pub(crate) delayed: bool,
     pub(crate) stop_when_fenced: bool,

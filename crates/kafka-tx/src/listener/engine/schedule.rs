@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::jobs::{Job, Seat};
-use super::window::Output;
+use super::window::{Output, Seq};
 use super::{Action, Claim, ClaimId, End, Engine, JobId, Now, Report, Work};
 use crate::record::{Sends, Span};
 use crate::transaction::Unit;
@@ -22,24 +22,40 @@ impl Engine {
         let staged: usize = self.claims.values().map(|claim| claim.window.staged_bytes()).sum();
         self.jobs.over_budget = staged >= self.rules.budgets.staged_bytes;
         let mut candidates = self.candidates();
-        if self.is_in_outage() {
+        if self.guard.outage.is_some() {
             return self.probe(&mut candidates, now);
         }
         // A transaction committed alone keeps its producer until it has ended.
         let committing = if self.rules.mode == CommitMode::Alone { self.commits.in_flight() } else { 0 };
+        let mut crowded_out = self.set_aside_crowded_jobs();
         while self.jobs.running() + committing < self.rules.concurrency {
             let Some(job) = self.jobs.due.pop_front().or_else(|| self.fresh_job(&mut candidates, now)) else { break };
             self.run(job);
         }
+        self.jobs.due.append(&mut crowded_out);
+    }
+
+    /// Retries need room for their output just as new records do.
+    fn set_aside_crowded_jobs(&mut self) -> VecDeque<Job> {
+        if !self.jobs.over_budget {
+            return VecDeque::new();
+        }
+        let due = std::mem::take(&mut self.jobs.due);
+        let may_run = |job: &Job| self.may_stage(&self.claims[&job.seats[0].claim], job.seats[0].seq);
+        let (roomy, crowded): (VecDeque<_>, _) = due.into_iter().partition(may_run);
+        self.jobs.due = roomy;
+        crowded
+    }
+
+    /// However much waits behind it, the first record must run, or none of that could ever commit.
+    fn may_stage(&self, claim: &Claim, seq: Seq) -> bool {
+        self.has_room(claim) || seq == claim.window.seqs().start
     }
 
     /// The claims that have a record to start and room for its output, beginning after the last one served.
     fn candidates(&self) -> VecDeque<ClaimId> {
         let lockstep = self.rules.lockstep();
-        let may_start = |claim: &Claim| {
-            // However much waits behind it, the first record must run, or none of that could ever commit.
-            claim.ready(lockstep).is_some_and(|(seq, _)| self.has_room(claim) || seq == claim.window.seqs().start)
-        };
+        let may_start = |claim: &Claim| claim.ready(lockstep).is_some_and(|(seq, _)| self.may_stage(claim, seq));
         let mut ids: VecDeque<_> =
             self.claims.iter().filter(|(_, claim)| may_start(claim)).map(|(&id, _)| id).collect();
         ids.rotate_left(ids.partition_point(|&id| id <= self.jobs.cursor));
@@ -115,23 +131,32 @@ impl Engine {
             records.extend(seats.iter().map(|seat| window.record(seat.seq).clone()));
         }
         let recover = job.recover.as_deref().cloned();
-        self.actions.push(Action::Run(Work { id, records, attempt: job.attempt, recover }));
+        self.actions.push(Action::Run(Work {
+            id,
+            records,
+            attempt: job.attempt,
+            recover,
+            allowance: self.guard.allowance(),
+        }));
         self.jobs.running.insert(id, job);
     }
 
     pub(in crate::listener) fn ran(&mut self, report: Report, now: Now) {
-        let Report { id, units, sends, open, recovered, end } = report;
+        let Report { id, units, sends, open, recovered, replayed, successes, streak, end } = report;
         let Some(mut job) = self.jobs.running.remove(&id) else { return };
         self.actions.extend(recovered.iter().cloned().map(ListenerEvent::Failed).map(Action::Announce));
+        self.guard.succeeded(successes);
+        self.guard.count(streak);
         let done = units.len();
         self.finish(&job.seats[..done], units, &sends);
         if self.rules.lockstep() || job.recover.is_some() {
             match end {
                 End::Failed { cause, index } => self.failed(job, cause, index, now),
+                End::Outage { cause, index } => self.failed_in_outage(job, cause, index, now),
                 End::Returned { .. } | End::Busy => {
                     let Seat { claim, seq } = job.seats[0];
                     let extra = self.claim(claim).window.extra(seq);
-                    (extra.job, extra.open) = (Some(Job { recovered, ..job }), open);
+                    (extra.job, extra.open) = (Some(Job { recovered, replayed, ..job }), open);
                 }
             }
             return;
@@ -139,7 +164,7 @@ impl Engine {
 
         self.jobs.run_length = match end {
             End::Returned { brisk: true } if done >= self.jobs.run_length => (done * 2).min(LONGEST_RUN),
-            End::Returned { brisk: true } | End::Failed { .. } => self.jobs.run_length,
+            End::Returned { brisk: true } | End::Failed { .. } | End::Outage { .. } => self.jobs.run_length,
             End::Returned { brisk: false } | End::Busy => done.max(1),
         };
         let kept = if matches!(end, End::Returned { .. }) { done } else { done + 1 };
@@ -149,7 +174,7 @@ impl Engine {
         match end {
             End::Returned { .. } => {}
             End::Busy => drop(self.jobs.running.insert(id, job)),
-            End::Failed { cause, .. } => self.failed(job, cause, None, now),
+            End::Failed { cause, .. } | End::Outage { cause, .. } => self.failed(job, cause, None, now),
         }
     }
 

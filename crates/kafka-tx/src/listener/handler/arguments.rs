@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut};
 
 use super::{Failed, Input, Many, One};
 use crate::recovery::{Cause, Part};
-use crate::{Decode, Record, Tx};
+use crate::{Decode, Enlisted, Error, Record, Resource, Tx};
 
 /// A handler's argument: the record's key, decoded. Take `Key<Option<T>>` if it can be null.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -61,12 +61,15 @@ pub struct Undecodable {
     index: usize,
     key: Option<Part>,
     value: Option<Part>,
+    /// An argument that is missing through no fault of the record's.
+    missing: Option<Error>,
 }
 
 impl Undecodable {
     #[cold]
     pub(super) fn into_failed(self) -> Failed {
-        Failed::new(Cause::Decode { index: self.index, key: self.key, value: self.value })
+        let Self { index, key, value, missing } = self;
+        Failed::new(missing.map_or(Cause::Decode { index, key, value }, Cause::handler))
     }
 }
 
@@ -149,5 +152,11 @@ impl<S, Shape> Argument<S, Shape> for Attempt {
     #[inline]
     fn extract(input: &Input<'_, S>, _: &mut Undecodable) -> Option<Self> {
         Some(Attempt(input.attempt))
+    }
+}
+
+impl<S, Shape, R: Resource> Argument<S, Shape> for Enlisted<R> {
+    fn extract(input: &Input<'_, S>, undecodable: &mut Undecodable) -> Option<Self> {
+        input.tx.enlisted(None).map_err(|error| undecodable.missing = Some(error)).ok()
     }
 }

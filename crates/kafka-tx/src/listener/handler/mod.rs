@@ -22,9 +22,10 @@ use crate::{BoxError, Record, Tx};
 /// | [`Tx`] | what to send with |
 /// | [`State<S>`] | the listener's [`state`](crate::ListenerBuilder::state) |
 /// | [`Attempt`] | the attempt's number |
+/// | [`Enlisted<R>`](crate::Enlisted) | the connection of the listener's database |
 ///
 /// It returns `Result<(), E>`, with any error that can be boxed. **It may run more than once for a record.** Only its
-/// Kafka sends take effect exactly once.
+/// Kafka sends, and its work in a [journal](crate::ListenerBuilder::journal), take effect exactly once.
 #[diagnostic::on_unimplemented(
     message = "this is not a handler for one record",
     label = "not a handler",

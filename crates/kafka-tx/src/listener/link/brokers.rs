@@ -9,6 +9,7 @@ use tokio::sync::oneshot;
 use super::{Cluster, Commit, Link, Needs, Reader, Reply, Wake};
 use crate::client::{Admin, Consumer, ConsumerSettings, Feed, GroupEvent, Start};
 use crate::producer::{Offsets, Pool, Setback, ship};
+use crate::transaction::Ending;
 use crate::{ConsumerOffsets, Error, ErrorKind, ProducerPool, TopicPartition};
 
 /// A listener waits for a producer for ever, but in spells, after each of which its status says so.
@@ -31,20 +32,14 @@ fn blocking<T: Send + 'static>(call: impl FnOnce() -> Result<T, Error> + Send + 
     Box::pin(async { task.await.map_err(|lost| Error::caused_by(ErrorKind::Unavailable, "a call was cut off", lost))? })
 }
 
-impl Brokers {
-    fn client_id(&self, role: &str) -> String {
-        format!("{}-{role}", self.0.settings().client_id.as_deref().unwrap_or("kafka-tx"))
-    }
-}
-
 impl Cluster for Brokers {
     fn prepare(&self, needs: Needs) -> Reply<usize> {
-        let (producers, client_id) = (self.0.clone(), self.client_id("admin"));
+        let (producers, client_id) = (self.0.clone(), self.0.context().client_id("admin"));
         blocking(move || needs.meet(&Admin::new(producers.settings(), &client_id)?))
     }
 
     fn join(&self, own: ConsumerSettings, partitions: usize, wake: Wake) -> Reply<Box<dyn Link>> {
-        let (producers, client_id) = (self.0.clone(), self.client_id(&format!("consumer-{}", own.group)));
+        let (producers, client_id) = (self.0.clone(), self.0.context().client_id(&format!("consumer-{}", own.group)));
         blocking(move || {
             let pool = producers.lane(None)?.pool;
             let (consumer, closed) = Consumer::subscribe(producers.settings(), &client_id, &own, partitions, wake)?;
@@ -88,7 +83,7 @@ impl Link for Member {
         });
         Box::pin(async move {
             match open {
-                Some(alone) => Ok(alone.commit_with(offsets).await?),
+                Some(alone) => Ok(alone.end(Ending::Commit(Some(offsets))).await?),
                 None => ship(&pool, spans, Some(offsets), PRODUCER_WAIT).await,
             }
         })

@@ -1,7 +1,7 @@
 //! The start-up check on topics, so that a missing one is not found out at the first failure.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crate::client::Admin;
 use crate::listener::Subscription;
@@ -10,7 +10,6 @@ use crate::{Error, ErrorKind};
 
 /// A topic that has just been created can take a moment to reach every broker.
 const PROPAGATION: Duration = Duration::from_millis(500);
-const AFTER_CREATING: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub(crate) struct Needs {
@@ -29,7 +28,7 @@ impl Needs {
         };
         let mut total = 0;
         for topic in &topics {
-            let partitions = partitions(admin, topic, PROPAGATION)?;
+            let partitions = admin.partitions_within(topic, PROPAGATION)?;
             total += partitions as usize;
             let Some(recoverer) = &self.recoverer else { continue };
             for written in self.reads.written_for(topic, &**recoverer)? {
@@ -40,11 +39,10 @@ impl Needs {
     }
 
     fn require(&self, admin: &Admin, topic: &str, count: i32) -> Result<i32, Error> {
-        match partitions(admin, topic, if self.create { Duration::ZERO } else { PROPAGATION }) {
-            Err(error) if error.kind() == ErrorKind::MissingTopic && self.create => {
-                admin.create_topic(topic, count)?;
-                partitions(admin, topic, AFTER_CREATING)
-            }
+        if self.create {
+            return admin.ensure_topic(topic, count, &[]);
+        }
+        match admin.partitions_within(topic, PROPAGATION) {
             Err(error) if error.kind() == ErrorKind::MissingTopic => Err(Error::new(
                 ErrorKind::MissingTopic,
                 format!(
@@ -52,16 +50,6 @@ impl Needs {
                 ),
             )),
             result => result,
-        }
-    }
-}
-
-fn partitions(admin: &Admin, topic: &str, patience: Duration) -> Result<i32, Error> {
-    let deadline = Instant::now() + patience;
-    loop {
-        match admin.partitions(topic) {
-            Err(_) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(50)),
-            result => return result,
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
+use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::poll_immediate;
@@ -12,7 +13,7 @@ use super::Context;
 use crate::listener::handler::Failed;
 use crate::recovery::{Cause, DELIVERY_ATTEMPT};
 use crate::transaction::Unit;
-use crate::{FailedAttempt, Record, Tx};
+use crate::{BoxError, FailedAttempt, Failure, Record, Tx};
 
 impl Context {
     /// Runs `body` and the before-commit hooks, and ends `tx`'s unit. `on_wait` is called if they have to wait.
@@ -36,7 +37,51 @@ impl Context {
             timeout(self.deadline, running).await.unwrap_or_else(|_| Err(Failed::new(Cause::overdue(self.deadline))))
         };
         let result = AssertUnwindSafe(guarded).catch_unwind().await;
-        result.unwrap_or_else(|panic| Err(Failed::new(Cause::panicked(&*panic)))).inspect_err(|_| tx.discard())
+        result.unwrap_or_else(|panic| Err(Failed::new(Cause::panicked(&*panic)))).map_err(|mut failed| {
+            if let Some(cause) = Arc::get_mut(&mut failed.0) {
+                cause.excuse(|error| tx.is_resource_fault(error));
+            }
+            tx.discard();
+            failed
+        })
+    }
+
+    /// Makes `call` in the listener's resources, if it has any. False if the journal has stood in for it.
+    #[inline]
+    pub(super) async fn in_resources<F>(
+        &self,
+        records: &[Record],
+        tx: &Tx,
+        call: impl FnOnce() -> F,
+    ) -> Result<bool, Failed>
+    where
+        F: Future<Output = Result<(), Failed>>,
+    {
+        if !self.resources.is_empty() && Box::pin(self.begin_work(records, tx)).await? {
+            return Ok(false);
+        }
+        call().await?;
+        if let Some(journal) = &self.journal {
+            Box::pin(journal.write(records, tx)).await.map_err(|error| Failed::new(Cause::handler(error)))?;
+        }
+        Ok(true)
+    }
+
+    /// True if the records have been replayed, and false once the resources' transactions have begun.
+    async fn begin_work(&self, records: &[Record], tx: &Tx) -> Result<bool, Failed> {
+        let beginning = async {
+            if let Some(journal) = &self.journal
+                && journal.replay(records, tx).await?
+            {
+                return Ok(true);
+            }
+            tx.enlist(&self.resources).await?;
+            Ok::<_, BoxError>(false)
+        };
+        // Ahead of the handler's deadline, which would blame the record.
+        let silent = |_| Err(Failure::transient("the database does not answer, or has no connection free").into());
+        let result = timeout(self.deadline / 2, beginning).await.unwrap_or_else(silent);
+        result.map_err(|error| Failed::new(Cause::handler(error)))
     }
 
     /// The record as the handler is to see it, unless it is filtered out.
@@ -51,19 +96,22 @@ impl Context {
 
     #[inline]
     pub(super) fn after(&self, records: &[Record], succeeded: bool) {
-        if succeeded {
-            self.guard.succeeded();
-        }
         for interceptor in &self.interceptors {
             records.iter().for_each(|record| interceptor.after(record, succeeded));
         }
     }
 
-    pub(super) async fn recover(&self, mut failed: FailedAttempt, tx: &Tx) -> Result<Unit, Failed> {
+    /// Also says whether the recoverer was called.
+    pub(super) async fn recover(&self, mut failed: FailedAttempt, tx: &Tx) -> Result<(Unit, bool), Failed> {
         if self.delivery_attempt_header && failed.refusals == 0 {
             failed.record = failed.record.with_header(DELIVERY_ATTEMPT, &failed.attempt.to_be_bytes());
         }
-        let body = async { self.recoverer.recover_boxed(failed, tx.clone()).await };
-        self.attempt(tx, async { body.await.map_err(|error| Failed::new(Cause::handler(error))) }, || {}).await
+        let (records, mut called) = ([failed.record.clone()], false);
+        let call = async || {
+            let result = self.recoverer.recover_boxed(failed, tx.clone()).await;
+            result.map_err(|error| Failed::new(Cause::handler(error)))
+        };
+        let body = async { self.in_resources(&records, tx, call).await.map(|made| called = made) };
+        Ok((self.attempt(tx, body, || {}).await?, called))
     }
 }

@@ -5,19 +5,22 @@ mod records;
 mod whole;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::mpsc;
 
 use super::Interceptor;
 use super::driver::Event;
 use super::engine::{End, JobId, Report, Work};
-use super::handler::{Function, Input, Many, One};
+use super::handler::{Failed, Function, Input, Many, One};
+use super::journal::Journalist;
 use crate::producer::Pool;
 use crate::record::Sends;
-use crate::recovery::{AnyRecoverer, Origin, OutageGuard, Policy, chain_attempt};
-use crate::transaction::Unit;
+use crate::recovery::{AnyRecoverer, Origin, Policy, chain_attempt};
+use crate::transaction::{AnyResource, Unit};
 use crate::{CommitMode, ProducerPool, Record, Tx};
 
 /// What one listener's tasks share.
@@ -30,10 +33,12 @@ pub(super) struct Context {
     pub(super) interceptors: Vec<Arc<dyn Interceptor>>,
     pub(super) delivery_attempt_header: bool,
     pub(super) on_retry_topic: bool,
+    pub(super) resources: Vec<Arc<dyn AnyResource>>,
+    pub(super) journal: Option<Arc<Journalist>>,
     pub(super) recoverer: Arc<dyn AnyRecoverer>,
     pub(super) policy: Policy,
     pub(super) origin: Arc<Origin>,
-    pub(super) guard: OutageGuard,
+    pub(super) outage_limit: Option<u32>,
 }
 
 /// A piece of work, and the way back to the driver.
@@ -41,11 +46,20 @@ pub(super) struct Errand {
     pub(super) context: Arc<Context>,
     pub(super) work: Work,
     pub(super) events: mpsc::UnboundedSender<Event>,
+    /// Since the last report. Only this task touches it.
+    pub(super) successes: AtomicU32,
 }
 
 impl Errand {
+    fn successes(&self) -> u32 {
+        self.successes.load(Ordering::Relaxed)
+    }
+
     fn send(&self, report: Report) {
-        let _ = self.events.send(Event::Ran(report));
+        if let (Some(journal), End::Failed { .. } | End::Outage { .. }) = (&self.context.journal, &report.end) {
+            journal.doubt(self.work.records[0].source());
+        }
+        let _ = self.events.send(Event::Ran(Report { successes: self.successes.swap(0, Ordering::Relaxed), ..report }));
     }
 }
 
@@ -56,7 +70,7 @@ impl Report {
         if let Some(last) = units.last_mut() {
             last.bytes += spare;
         }
-        Self { id, units, sends, open: None, recovered: Vec::new(), end }
+        Self { id, units, sends, open: None, recovered: Vec::new(), replayed: false, successes: 0, streak: 0, end }
     }
 }
 
@@ -70,9 +84,19 @@ struct Bound<H, S> {
 
 impl<H, S> Bound<H, S> {
     #[inline]
-    fn input<'a>(&'a self, errand: &Errand, records: &'a [Record], tx: &'a Tx) -> Input<'a, S> {
+    async fn call<Args, Shape>(&self, errand: &Errand, records: &[Record], tx: &Tx) -> Result<(), Failed>
+    where
+        H: Function<Args, S, Shape>,
+    {
         let earlier = if errand.context.on_retry_topic { chain_attempt(&records[0]) - 1 } else { 0 };
-        Input { records, tx, state: &self.state, attempt: errand.work.attempt.saturating_add(earlier) }
+        let input = Input { records, tx, state: &self.state, attempt: errand.work.attempt.saturating_add(earlier) };
+        let after = |result: &Result<(), Failed>| {
+            let successes = if result.is_ok() { records.len() as u32 } else { 0 };
+            errand.successes.store(errand.successes() + successes, Ordering::Relaxed);
+            errand.context.after(records, result.is_ok());
+        };
+        let call = || self.handler.invoke(input).inspect(after);
+        errand.context.in_resources(records, tx, call).await.map(drop)
     }
 }
 

@@ -7,9 +7,8 @@ use std::time::{Duration, Instant};
 use super::{Bound, Errand};
 use crate::listener::engine::{End, Report};
 use crate::listener::handler::{Failed, Function, One};
-use crate::recovery::Cause;
 use crate::transaction::{Stage, Unit};
-use crate::{FailedAttempt, Failure, Record, Severity, Tx};
+use crate::{FailedAttempt, Record, Severity, Tx};
 
 /// A run ends after this long or this much output, so that results reach a commit and other tasks get their turn.
 const SLICE: Duration = Duration::from_millis(1);
@@ -33,10 +32,7 @@ async fn one<H: Function<Args, S, One>, Args, S>(
     let context = &*errand.context;
     let body = async {
         let Some(record) = context.before(record, errand.work.attempt) else { return Ok(()) };
-        let records = slice::from_ref(&*record);
-        let result = bound.handler.invoke(bound.input(errand, records, &tx)).await;
-        context.after(records, result.is_ok());
-        result
+        bound.call(errand, slice::from_ref(&*record), &tx).await
     };
     context.attempt(&tx, body, on_wait).await
 }
@@ -77,14 +73,17 @@ pub(super) async fn run<H: Function<Args, S, One>, Args, S>(bound: &Bound<H, S>,
 pub(super) async fn run_as_batch<H: Function<Args, S, One>, Args, S>(bound: &Bound<H, S>, errand: Errand) {
     let (context, work, stage) = (&*errand.context, &errand.work, stage_for(&errand));
     let (mut units, mut recovered, mut handles) = (Vec::new(), Vec::new(), (0..).map(|ended| stage.handle(ended)));
-    let fail =
-        |cause, index| errand.send(Report::new(work.id, Vec::new(), Arc::default(), End::Failed { cause, index }));
+    let fail = |end| errand.send(Report::new(work.id, Vec::new(), Arc::default(), end));
+    let (mut streak, mut allowance, mut successes) = (0, work.allowance, 0);
     let mut next_tx = || handles.next().expect("the range has no end");
     for (index, record) in work.records.iter().enumerate() {
         tokio::task::coop::consume_budget().await;
         let cause = match one(bound, &errand, record, next_tx(), || {}).await {
             Ok(unit) => {
                 units.push(unit);
+                if std::mem::replace(&mut successes, errand.successes()) != successes {
+                    (streak, allowance) = (0, context.outage_limit.unwrap_or(u32::MAX));
+                }
                 continue;
             }
             Err(Failed(cause)) => cause,
@@ -93,22 +92,24 @@ pub(super) async fn run_as_batch<H: Function<Args, S, One>, Args, S>(bound: &Bou
         let (record, attempt) = (record.clone(), work.attempt);
         let failed = FailedAttempt { record, cause, severity, attempt, failures: attempt, refusals: 0, origin };
         if severity == Severity::Transient {
-            return fail(failed.cause, Some(index));
+            return fail(End::Failed { cause: failed.cause, index: Some(index) });
         }
-        if severity == Severity::Unmarked {
-            context.guard.another_record_failed();
+        streak += u32::from(severity == Severity::Unmarked);
+        if streak > allowance {
+            return fail(End::Outage { cause: failed.cause, index });
         }
         match context.recover(failed.clone(), &next_tx()).await {
-            Ok(unit) => units.push(unit),
+            Ok((unit, called)) => {
+                units.push(unit);
+                recovered.extend(called.then_some(failed));
+            }
             // The engine then isolates the record, and deals with the recoverer's failure as for any other.
-            Err(_) => return fail(failed.cause, Some(index)),
+            Err(_) => return fail(End::Failed { cause: failed.cause, index: Some(index) }),
         }
-        recovered.push(failed);
     }
-    if let Some(last) = recovered.iter().rfind(|failed| failed.severity == Severity::Unmarked)
-        && context.guard.is_outage()
-    {
-        return fail(Arc::new(Cause::handler(Failure::transient(context.guard.explain(last)))), None);
-    }
-    errand.send(Report { recovered, ..Report::new(work.id, units, stage.take_ended(), End::Returned { brisk: true }) });
+    errand.send(Report {
+        recovered,
+        streak,
+        ..Report::new(work.id, units, stage.take_ended(), End::Returned { brisk: true })
+    });
 }

@@ -31,14 +31,7 @@ pub(super) async fn handle<H: Function<Args, S, Shape>, Args, S, Shape>(bound: &
         return errand.send(success(&errand, Unit::default(), &Stage::new(&context.producers, None), None));
     }
     let (errand, records) = (&errand, &records);
-    let call = |tx: Tx| async move {
-        let body = async {
-            let result = bound.handler.invoke(bound.input(errand, records, &tx)).await;
-            context.after(records, result.is_ok());
-            result
-        };
-        context.attempt(&tx, body, || {}).await
-    };
+    let call = |tx: Tx| async move { context.attempt(&tx, bound.call(errand, records, &tx), || {}).await };
     let blame = |Failed(cause): Failed| {
         let index = cause.index().and_then(|index| indices.get(index).copied());
         failure(errand, cause, index)
@@ -48,8 +41,14 @@ pub(super) async fn handle<H: Function<Args, S, Shape>, Args, S, Shape>(bound: &
 
 pub(super) async fn recover(errand: Errand, failed: FailedAttempt) {
     let context = &*errand.context;
-    let result = in_transaction(&errand, |tx| async move { context.recover(failed, &tx).await }).await;
-    errand.send(result.unwrap_or_else(|Failed(cause)| failure(&errand, cause, None)));
+    let mut called = false;
+    let call = async |tx| {
+        let unit;
+        (unit, called) = context.recover(failed, &tx).await?;
+        Ok(unit)
+    };
+    let report = in_transaction(&errand, call).await.unwrap_or_else(|Failed(cause)| failure(&errand, cause, None));
+    errand.send(Report { replayed: !called, ..report });
 }
 
 async fn in_transaction<F>(errand: &Errand, call: impl FnOnce(Tx) -> F) -> Result<Report, Failed>

@@ -41,6 +41,7 @@ pub(super) struct Traffic {
     /// Whether the broker has turned records away. The client has used up their sequence numbers all the same.
     pub(super) lost_records: bool,
     records: usize,
+    silence: Option<Silence>,
     /// Each topic with the number of its first record.
     topics: Vec<(String, usize)>,
     unacknowledged_bytes: usize,
@@ -50,6 +51,14 @@ pub(super) struct Traffic {
     promises: HashMap<usize, (Arc<Sends>, u32)>,
     /// Deliveries that are told only after the commit, since the records may have to be sent again.
     held: Option<Vec<(usize, Delivery)>>,
+}
+
+/// A spell in which records wait and no more of them are reported.
+#[derive(Clone, Copy)]
+struct Silence {
+    reported: usize,
+    since: Instant,
+    checked: Instant,
 }
 
 impl Traffic {
@@ -146,40 +155,45 @@ impl Session {
         self.collect_reports();
     }
 
-    /// Whether receipts wait for the broker, so that someone must call [`check_topics`](Self::check_topics).
+    /// Whether records wait for the broker, so that someone must call [`watch`](Self::watch) now and then.
     pub(in crate::producer) fn is_waiting(&self) -> bool {
         self.began.is_some() && self.traffic.doom.is_none() && self.client.unreported() > 0
     }
 
+    /// Dooms the transaction if the broker has been silent for too long, or a topic has gone.
+    pub(in crate::producer) fn watch(&mut self) {
+        let (now, reported) = (Instant::now(), self.traffic.records.saturating_sub(self.client.unreported()));
+        let silence = self.traffic.silence.filter(|silence| silence.reported == reported && self.is_waiting());
+        let mut silence = silence.unwrap_or(Silence { reported, since: now, checked: now });
+        if now >= silence.since + self.timeout() {
+            let message =
+                format!("Kafka did not acknowledge a record within the `operation_timeout` of {:?}", self.timeout());
+            self.doom(Error::new(ErrorKind::Unavailable, message).into());
+            self.traffic.abandon();
+        } else if now >= silence.checked + SUSPICIOUS {
+            self.check_topics();
+            silence.checked = Instant::now();
+        }
+        self.traffic.silence = self.is_waiting().then_some(silence);
+    }
+
+    /// Without transactions, the client's own time-out ends this wait.
     pub(in crate::producer) fn await_acks(&mut self) -> Result<(), Rejection> {
-        let began = Instant::now();
-        let mut next_check = SUSPICIOUS;
         loop {
             self.collect_reports();
+            self.watch();
             if let Some(rejection) = &self.traffic.doom {
                 return Err(rejection.clone());
             }
             if self.client.unreported() == 0 {
                 return Ok(());
             }
-            let waited = began.elapsed();
-            if waited >= self.timeout() {
-                let message = format!(
-                    "Kafka did not acknowledge a record within the `operation_timeout` of {:?}",
-                    self.timeout()
-                );
-                return Err(self.doom(Error::new(ErrorKind::Unavailable, message).into()));
-            }
-            if waited >= next_check {
-                self.check_topics();
-                next_check = began.elapsed() + SUSPICIOUS;
-            }
-            self.client.poll(Duration::from_millis(100));
+            self.client.poll_for_acks(Duration::from_millis(100));
         }
     }
 
     /// librdkafka retries a deleted topic until the transaction times out, and never says why.
-    pub(in crate::producer) fn check_topics(&mut self) {
+    fn check_topics(&mut self) {
         let missing = self.traffic.topics.iter().find_map(|(topic, first_record)| {
             let error = self.client.partitions(topic, SUSPICIOUS).err()?;
             (error.kind() == ErrorKind::MissingTopic)

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::{Rejection, Session};
 use crate::client::{self, Tag, partition_for_key};
 use crate::producer::routes::Route;
-use crate::record::{Outgoing, Placement, Span};
+use crate::record::{Outgoing, Placement, Sends, Span};
 use crate::{Error, ErrorKind};
 
 /// The most bytes that wait for acknowledgement before more are queued.
@@ -50,6 +50,11 @@ impl Session {
             let Rejection { error, .. } = self.doom(rejection);
             self.traffic.fail_receipts(spans, &error);
         }
+    }
+
+    /// For a producer without transactions. After an error nothing has been sent.
+    pub(in crate::producer) fn queue_plain(&mut self, sends: Sends) -> Result<(), Error> {
+        self.try_send(&[sends.into_span()]).map_err(|rejection| rejection.error)
     }
 
     fn try_send(&mut self, spans: &[Span]) -> Result<(), Rejection> {

@@ -140,3 +140,20 @@ async fn interceptors_and_events_come_in_order() {
     assert_eq!(rig.markers().await, 1);
     eventually("the idle event", async || rig.signalled("idle").then_some(())).await;
 }
+
+#[tokio::test]
+async fn a_deleted_input_topic_is_a_stall_until_it_is_back() {
+    let rig = Rig::new(1).await;
+    let listener = rig.listener().await.property("topic.metadata.refresh.interval.ms", "500");
+    let listener = rig.relay(listener.property("topic.metadata.propagation.max.ms", "0")).start().await.unwrap();
+    eventually("the start to be stored", async || rig.offsets().await[0]).await;
+    rig.cluster.delete_topic(&rig.input).await;
+    let names_it = |stall: &Stall| stall.reason.contains(&format!("not available: {}", rig.input));
+    let is_stalled = || matches!(listener.status(), Status::Stalled(stalls) if stalls.iter().any(names_it));
+    eventually("the stall", async || is_stalled().then_some(())).await;
+
+    rig.cluster.create_topic(&rig.input, 1).await;
+    rig.feed(["a"]).await;
+    assert_eq!(rig.drained().await, ["a"]);
+    assert!(!is_stalled());
+}

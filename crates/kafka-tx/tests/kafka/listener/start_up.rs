@@ -35,6 +35,8 @@ async fn bad_and_clashing_settings_are_refused_by_name() {
         (kafka.pattern_listener(&rig.group, format!("{}.*", rig.input)), &["would read", "pattern"]),
         (kafka.pattern_listener(&rig.group, "(unclosed"), &["(unclosed"]),
         (kafka.pattern_listener(&rig.group, "a.*").retry_topics(RetryTopics::default()), &["pattern", "retry_topics"]),
+        (kafka.pattern_listener(&rig.group, r"orders-\d+"), &["POSIX"]),
+        (alone().concurrency(2).retry_topics(RetryTopics::default()), &["concurrency", "max_cache"]),
         (listener().concurrency(0), &["concurrency"]),
         (listener().max_attempts(0), &["max_attempts"]),
         (listener().backoff(Backoff::default().jitter(f64::NAN)), &["jitter"]),

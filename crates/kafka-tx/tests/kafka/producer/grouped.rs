@@ -64,3 +64,24 @@ async fn what_needs_a_transaction_of_its_own_says_so() {
     let offsets = template.execute_in_transaction(async |tx| tx.send_offsets(ConsumerOffsets::for_group("g")).await);
     assert_fails(offsets.await, ErrorKind::Conflict, &["commit it alone"]);
 }
+
+#[tokio::test]
+async fn a_stream_of_bad_callers_does_not_keep_a_good_one_from_committing() {
+    let rig = Rig::new(1).await;
+    let template = rig.kafka().await.template().commit_mode(CommitMode::Grouped);
+    let bad = async |_| {
+        while !rig.signalled("committed") {
+            let result = template.execute_in_transaction(async |tx| tx.send("no-such-topic", Null, "a")).await;
+            assert_fails(result, ErrorKind::MissingTopic, &[]);
+            rig.note("refused");
+        }
+    };
+    let good = async {
+        rig.called("refused", 8).await;
+        let commit = template.execute_in_transaction(async |tx| tx.send(&rig.output, Null, "good"));
+        tokio::time::timeout(millis(60_000), commit).await.unwrap().unwrap();
+        rig.signal("committed");
+    };
+    tokio::join!(join_all((0..4).map(bad)), good);
+    assert_eq!(rig.visible(&rig.output).await, ["good"]);
+}

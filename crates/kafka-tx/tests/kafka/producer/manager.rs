@@ -147,17 +147,18 @@ async fn a_template_of_another_factory_and_a_spawned_task_do_not_escape() {
     let (manager, template) = both(rig).await;
     let foreign = rig.instance("other").await.template().allow_non_transactional(true);
     let scope = manager.execute(async || {
-        assert_fails(
-            foreign.send(&rig.output, Null, "foreign").await,
-            ErrorKind::Conflict,
-            &["another producer factory"],
-        );
         let send = |template: Template, value| async move { template.send(&rig.output, Null, value).await };
         assert_fails(tokio::spawn(send(template.clone(), "lost")).await?, ErrorKind::NoTransaction, &["Tx::scope"]);
         tokio::spawn(Tx::current().unwrap().scope(send(template.clone(), "carried"))).await??;
         anyhow::Ok(())
     });
     scope.await.unwrap();
+    let ignores_it = manager.execute(async || {
+        template.send(&rig.output, Null, "half").await?;
+        let _ = foreign.send(&rig.output, Null, "foreign").await;
+        Ok(())
+    });
+    assert_fails(ignores_it.await, ErrorKind::Conflict, &["another producer factory"]);
     assert_eq!(rig.visible(&rig.output).await, ["carried"]);
 }
 
@@ -198,4 +199,72 @@ async fn transactional_methods_commit_abort_and_nest() {
     assert_eq!(bank.transfer("all").await.unwrap_err().to_string(), "declined");
     assert_fails(tokio::spawn(async move { bank.hang().await }).await.unwrap(), ErrorKind::TimedOut, &[]);
     assert_eq!(rig.visible(&rig.output).await, ["asked for 5", "moved 5", "asked for all"]);
+}
+
+#[tokio::test]
+async fn a_joined_scope_that_is_still_running_keeps_its_half_from_committing() {
+    let rig = Rig::new(1).await;
+    let (manager, template) = both(rig).await;
+    let inner = manager.clone();
+    let outer = manager.execute(async || {
+        let transfer = async move || {
+            template.send(&rig.output, Null, "debit").await?;
+            rig.note("debited");
+            rig.wait("never").await;
+            template.send(&rig.output, Null, "credit").await
+        };
+        tokio::spawn(Tx::current().unwrap().scope(async move { inner.execute(transfer).await }));
+        rig.called("debited", 1).await;
+        Ok(())
+    });
+    assert_fails(outer.await, ErrorKind::RolledBack, &["still running"]);
+    assert_eq!(rig.visible(&rig.output).await, NOTHING);
+}
+
+#[tokio::test]
+async fn after_a_time_out_the_producer_is_back_in_the_pool() {
+    let rig = Rig::new(1).await;
+    let kafka = rig.builder().max_cache(1).connect().await.unwrap();
+    let manager = kafka.transaction_manager().unwrap().timeout(millis(20));
+    for _ in 0..20 {
+        let hangs = manager.execute(async || {
+            kafka.template().send(&rig.output, Null, "a").await?;
+            std::future::pending::<Result<(), Error>>().await
+        });
+        assert_fails(hangs.await, ErrorKind::TimedOut, &[]);
+    }
+}
+
+#[async_trait::async_trait]
+trait Layers: Send + Sync {
+    async fn top(&self, value: &str) -> Result<(), Error>;
+}
+
+#[async_trait::async_trait]
+impl Layers for Bank {
+    #[transactional(manager = self.manager)]
+    async fn top(&self, value: &str) -> Result<(), Error> {
+        self.seven(value).await
+    }
+}
+
+macro_rules! layers {
+    ($($layer:ident calls $next:ident),*) => {
+        impl Bank {$(
+            #[transactional(manager = self.manager)]
+            async fn $layer(&self, value: &str) -> Result<(), Error> {
+                self.$next(value).await
+            }
+        )*}
+    };
+}
+layers!(seven calls six, six calls five, five calls four, four calls three, three calls two, two calls log);
+
+#[tokio::test]
+async fn eight_levels_of_transactional_methods_can_be_spawned_through_a_trait_object() {
+    let rig = Rig::new(1).await;
+    let (manager, template) = both(rig).await;
+    let bank: Box<dyn Layers> = Box::new(Bank { manager: manager.into(), template, topic: rig.output.clone() });
+    tokio::spawn(async move { bank.top("5").await }).await.unwrap().unwrap();
+    assert_eq!(rig.visible(&rig.output).await, ["asked for 5"]);
 }

@@ -20,6 +20,10 @@ async fn bad_settings_are_refused_by_name() {
         (rig.builder().operation_timeout(Duration::MAX), &["operation_timeout"]),
         (rig.builder().transaction_timeout(FOR_EVER), &["transaction_timeout", "transaction.max.timeout.ms"]),
         (rig.builder().property("transactional.id", "mine"), &["transactional.id", "transaction_id_prefix"]),
+        (
+            rig.builder().producer_property("delivery.timeout.ms", "120000"),
+            &["delivery.timeout.ms", "`transaction_timeout`"],
+        ),
         (rig.builder().producer_property("acks", "1"), &["acks"]),
         (rig.builder().producer_property("compression.type", "rar"), &["compression"]),
     ];
@@ -49,6 +53,16 @@ async fn secrets_stay_out_of_debug_and_errors() {
     let listener = rig.listener_on(&kafka).property("ssl.key.password", "hunter2");
     let misspelt = builder.clone().property("sasl.pasword", "hunter2").connect().await.unwrap_err();
     let misplaced = builder.clone().property("security.protocol", "hunter2").connect().await.unwrap_err();
-    let shown = format!("{builder:?} {kafka:?} {listener:?} {:?} {misspelt:?} {misplaced:?}", kafka.template());
+    let oauth = [
+        ("security.protocol", "sasl_plaintext"),
+        ("sasl.mechanism", "OAUTHBEARER"),
+        ("enable.sasl.oauthbearer.unsecure.jwt", "true"),
+        ("sasl.oauthbearer.config", "clientSecret=hunter2"),
+    ];
+    let unparsable = oauth.into_iter().fold(rig.builder(), |builder, (name, value)| builder.property(name, value));
+    let unparsable = unparsable.connect_timeout(millis(1_000)).connect().await.unwrap_err();
+    assert!(unparsable.to_string().contains("sasl.oauthbearer.config"), "{unparsable}");
+    let shown =
+        format!("{unparsable:?} {builder:?} {kafka:?} {listener:?} {:?} {misspelt:?} {misplaced:?}", kafka.template());
     assert!(shown.contains("sasl.password") && !shown.contains("hunter2"), "{shown}");
 }

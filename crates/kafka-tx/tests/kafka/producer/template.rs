@@ -223,3 +223,42 @@ async fn offsets_from_a_stale_member_are_refused_with_the_records() {
     assert_fails(kafka.template().execute_in_transaction(zombie).await, ErrorKind::Rebalanced, &[&rig.group]);
     assert_eq!(rig.drained().await, ["a"]);
 }
+
+#[tokio::test]
+async fn a_record_in_flight_behind_a_refused_one_does_not_hold_up_the_abort() {
+    let rig = Rig::new(1).await;
+    let manager = rig.kafka().await.transaction_manager().unwrap();
+    for looks_first in [true, false, true, false] {
+        let transaction = manager.begin().await.unwrap();
+        transaction.send(&rig.output, Null, "first").unwrap().await.unwrap();
+        transaction.send(&rig.output, Null, vec![0; 2 << 20]).unwrap();
+        transaction.send(&rig.output, Null, "behind").unwrap();
+        if looks_first {
+            assert_fails(transaction.flush().await, ErrorKind::Refused, &[]);
+        }
+        transaction.abort().await.unwrap();
+    }
+    assert_eq!(rig.visible(&rig.output).await, NOTHING);
+}
+
+#[tokio::test]
+async fn one_invalid_plain_send_fails_no_other() {
+    let rig = Rig::new(1).await;
+    rig.cluster.set_topic_config(&rig.output, "cleanup.policy", "compact").await;
+    let builder = Kafka::builder(rig.cluster.bootstrap()).without_transactions().producer_property("linger.ms", "20");
+    let template = builder.connect().await.unwrap().template();
+    let send =
+        async |value: String| template.send(&rig.output, Some(&value).filter(|it| *it != "000039"), &value).await;
+    let mut results = futures_util::future::join_all(numbers(0..40).into_iter().map(send)).await;
+    assert_fails(results.pop().unwrap(), ErrorKind::Refused, &["needs a key"]);
+    assert!(results.iter().all(Result::is_ok));
+    assert_eq!(sorted(rig.visible(&rig.output).await), numbers(0..39));
+}
+
+#[tokio::test]
+async fn a_commit_does_not_sit_out_the_linger() {
+    let rig = Rig::new(1).await;
+    let kafka = rig.builder().operation_timeout(millis(20_000)).producer_property("linger.ms", "50000").connect().await;
+    kafka.unwrap().template().execute_in_transaction(async |tx| tx.send(&rig.output, Null, "a")).await.unwrap();
+    assert_eq!(rig.visible(&rig.output).await, ["a"]);
+}

@@ -85,7 +85,21 @@ pub(super) fn run(mut work: Work, batch: bool, faults: bool) -> (Report, Option<
             units.push(send(&mut sends, "out", record));
         }
     }
+    let successes = if work.recover.is_some() { 0 } else { units.len() as u32 };
     let (id, busy) = (work.id, matches!(end, End::Busy));
     work.records = work.records.into_iter().skip(units.len()).take(1).collect();
-    (Report { id, units, sends: Arc::new(sends), open: None, recovered: Vec::new(), end }, busy.then_some(work))
+    (
+        Report {
+            id,
+            units,
+            sends: Arc::new(sends),
+            open: None,
+            recovered: Vec::new(),
+            replayed: false,
+            successes,
+            streak: 0,
+            end,
+        },
+        busy.then_some(work),
+    )
 }

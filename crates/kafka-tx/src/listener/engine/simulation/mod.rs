@@ -10,7 +10,7 @@ use std::time::Duration;
 use world::World;
 
 use super::{Budgets, Rules};
-use crate::recovery::{Origin, OutageGuard, Policy};
+use crate::recovery::{Origin, Policy};
 use crate::{Backoff, Batching, CommitMode, Order, Retries};
 
 const SEEDS: u64 = 300;
@@ -24,7 +24,7 @@ fn rules(order: Order, mode: CommitMode, batching: Option<Batching>) -> Rules {
         concurrency: fastrand::usize(1..8),
         policy: Policy { after_rollback: Arc::new(Retries::new(3, backoff)), backoff, declared: Vec::new() },
         origin: Arc::new(Origin { group: "group".into(), chain_suffix: None }),
-        guard: OutageGuard::new(None),
+        outage_limit: Some(20),
         delayed: false,
         stop_when_fenced: false,
         stop_timeout: Duration::from_secs(1),

@@ -7,6 +7,7 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{self, Path, PathBuf};
 use std::process::{Child, ChildStdin, Command, ExitStatus, Stdio};
@@ -14,6 +15,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
+const NOBODY: u32 = 65_534;
 const LOG_FILE: &str = "log";
 const TAIL_LINES: usize = 40;
 
@@ -22,14 +24,15 @@ const REPORT_THEN_RUN: &str = r#"echo $$ && exec "$@" >&2"#;
 
 /// A fresh directory in which one process at a time runs, with its output logged.
 #[derive(Debug)]
-pub(super) struct Sandbox {
+pub(crate) struct Sandbox {
     path: PathBuf,
     watchdog: Child,
     process: Option<Child>,
+    user: Option<u32>,
 }
 
 impl Sandbox {
-    pub(super) fn new(parent: &Path) -> Result<Self> {
+    pub(crate) fn new(parent: &Path) -> Result<Self> {
         let path = path::absolute(parent)?.join(format!("kafka-tx-{:016x}", fastrand::u64(..)));
         fs::create_dir(&path).with_context(|| format!("could not create {}", path.display()))?;
         let watchdog = shell(include_str!("watchdog.sh"))
@@ -39,16 +42,29 @@ impl Sandbox {
             .stderr(Stdio::null())
             .spawn()
             .context("could not run sh")?;
-        Ok(Self { path, watchdog, process: None })
+        Ok(Self { path, watchdog, process: None, user: None })
     }
 
-    pub(super) fn path(&self) -> &Path {
+    /// For servers that refuse to run as root: if this process is root, programs run as `nobody`.
+    pub(crate) fn unprivileged(mut self) -> Result<Self> {
+        if fs::metadata(&self.path)?.uid() == 0 {
+            std::os::unix::fs::chown(&self.path, Some(NOBODY), Some(NOBODY))?;
+            self.user = Some(NOBODY);
+        }
+        Ok(self)
+    }
+
+    pub(crate) fn path(&self) -> &Path {
         &self.path
     }
 
     /// Starts a program with its arguments. The previous one must have ended.
-    pub(super) fn spawn(&mut self, command: impl IntoIterator<Item: AsRef<OsStr>>) -> Result<()> {
-        let process = shell(REPORT_THEN_RUN)
+    pub(crate) fn spawn(&mut self, command: impl IntoIterator<Item: AsRef<OsStr>>) -> Result<()> {
+        let mut shell = shell(REPORT_THEN_RUN);
+        if let Some(user) = self.user {
+            shell.uid(user).gid(user);
+        }
+        let process = shell
             .args(command)
             .current_dir(&self.path)
             .stdin(Stdio::null())
@@ -60,14 +76,14 @@ impl Sandbox {
     }
 
     /// Runs a program to its end, which must be a success.
-    pub(super) async fn run(&mut self, command: impl IntoIterator<Item: AsRef<OsStr>>) -> Result<()> {
+    pub(crate) async fn run(&mut self, command: impl IntoIterator<Item: AsRef<OsStr>>) -> Result<()> {
         self.spawn(command)?;
         let status = self.wait().await?;
         ensure!(status.success(), "{status}\n{}", self.log_tail());
         Ok(())
     }
 
-    pub(super) async fn kill(&mut self) -> Result<()> {
+    pub(crate) async fn kill(&mut self) -> Result<()> {
         if let Some(process) = &mut self.process {
             process.kill()?;
             self.wait().await?;
@@ -76,7 +92,7 @@ impl Sandbox {
     }
 
     /// How the process ended, if it has.
-    pub(super) fn exit_status(&mut self) -> Result<Option<ExitStatus>> {
+    pub(crate) fn exit_status(&mut self) -> Result<Option<ExitStatus>> {
         let status = self.process.as_mut().context("nothing is running")?.try_wait()?;
         if status.is_some() {
             self.process = None;
@@ -86,12 +102,12 @@ impl Sandbox {
         Ok(status)
     }
 
-    pub(super) fn log(&self) -> String {
+    pub(crate) fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(self.path.join(LOG_FILE)).unwrap_or_default()).into_owned()
     }
 
     /// The end of the log, without the stack frames that would crowd out the cause.
-    pub(super) fn log_tail(&self) -> String {
+    pub(crate) fn log_tail(&self) -> String {
         let log = self.log();
         let lines: Vec<_> = log.lines().filter(|line| !line.starts_with("\tat ")).collect();
         lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n")

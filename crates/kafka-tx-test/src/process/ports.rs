@@ -1,4 +1,4 @@
-//! Choosing a broker's ports.
+//! Choosing a server's ports.
 
 use std::net::{Ipv4Addr, TcpListener};
 use std::ops::Range;
@@ -10,20 +10,24 @@ const CANDIDATES: Range<u16> = 15_000..32_000;
 
 /// Two neighbouring loopback ports.
 #[derive(Clone, Copy)]
-pub(super) struct Ports(u16);
+pub(crate) struct Ports(u16);
 
 impl Ports {
-    pub(super) fn free() -> Result<Self> {
+    pub(crate) fn free() -> Result<Self> {
         let is_free = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok();
         let first = (0..100).map(|_| fastrand::u16(CANDIDATES)).find(|&port| is_free(port) && is_free(port + 1));
         first.map(Self).context("found no free loopback port")
     }
 
-    pub(super) fn bootstrap(self) -> String {
+    pub(crate) fn first(self) -> u16 {
+        self.0
+    }
+
+    pub(crate) fn bootstrap(self) -> String {
         format!("127.0.0.1:{}", self.0)
     }
 
-    pub(super) fn controller(self) -> String {
+    pub(crate) fn controller(self) -> String {
         format!("127.0.0.1:{}", self.0 + 1)
     }
 }

@@ -1,0 +1,204 @@
+//! What differs between the databases' drivers.
+
+#![allow(unreachable_pub, reason = "`Backend` is sealed with items that cannot be named")]
+#![cfg_attr(not(any(feature = "mysql", feature = "postgres", feature = "sqlite")), allow(unused))]
+
+use futures_util::future::BoxFuture;
+use kafka_tx::ResourceFault;
+use sqlx::error::DatabaseError;
+use sqlx::{AssertSqlSafe, Pool, Row};
+
+use crate::statement::{Statement, Value};
+
+/// `sqlx::Postgres`, `sqlx::MySql` or `sqlx::Sqlite`, each with this crate's feature of that name.
+pub trait Backend: Driver {}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Dialect {
+    Postgres,
+    MySql,
+    Sqlite,
+}
+
+impl Dialect {
+    /// Ends an `INSERT` that is to do nothing if its key is taken. `column` is any of the table's.
+    pub(crate) fn unless_there(self, column: &str) -> String {
+        match self {
+            Self::MySql => format!("ON DUPLICATE KEY UPDATE {column} = {column}"),
+            Self::Postgres | Self::Sqlite => "ON CONFLICT DO NOTHING".into(),
+        }
+    }
+
+    /// Epoch milliseconds by the database's clock, so that instances need not agree on the time.
+    pub(crate) fn now(self) -> &'static str {
+        match self {
+            Self::Postgres => "CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT)",
+            Self::MySql => "(timestampdiff(MICROSECOND, '1970-01-01', utc_timestamp(3)) DIV 1000)",
+            Self::Sqlite => "CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)",
+        }
+    }
+}
+
+pub trait Driver: Quirks {
+    fn run(connection: &mut Self::Connection, statement: Statement) -> BoxFuture<'_, sqlx::Result<u64>>;
+    fn rows(connection: &mut Self::Connection, statement: Statement) -> BoxFuture<'_, sqlx::Result<Vec<Self::Row>>>;
+    /// For several statements at once, or those that cannot be prepared.
+    fn script<'c>(connection: &'c mut Self::Connection, sql: &'static str) -> BoxFuture<'c, sqlx::Result<()>>;
+    fn optional_integer(row: &Self::Row, column: usize) -> sqlx::Result<Option<i64>>;
+    fn integer(row: &Self::Row, column: usize) -> sqlx::Result<i64>;
+    fn text(row: &Self::Row, column: usize) -> sqlx::Result<String>;
+    fn bytes(row: &Self::Row, column: usize) -> sqlx::Result<Vec<u8>>;
+}
+
+/// Completes when a row may have been added to the outbox.
+pub type Doorbell = Box<dyn Ring + Send>;
+
+pub trait Ring {
+    fn rung(&mut self) -> BoxFuture<'_, sqlx::Result<()>>;
+}
+
+pub trait Quirks: sqlx::Database {
+    const DIALECT: Dialect;
+
+    fn fault(error: &dyn DatabaseError) -> Option<ResourceFault>;
+
+    /// `None` where the outbox has to be polled.
+    fn doorbell(_: &Pool<Self>) -> BoxFuture<'_, sqlx::Result<Option<Doorbell>>> {
+        Box::pin(async { Ok(None) })
+    }
+}
+
+macro_rules! driver {
+    ($database:ty) => {
+        fn query(
+            statement: Statement,
+        ) -> sqlx::query::Query<'static, $database, <$database as sqlx::Database>::Arguments> {
+            let query = sqlx::query(AssertSqlSafe(statement.sql)).persistent(statement.cached);
+            statement.values.into_iter().fold(query, |query, value| match value {
+                Value::Integer(integer) => query.bind(integer),
+                Value::Text(text) => query.bind(text),
+                Value::Bytes(bytes) => query.bind(bytes),
+            })
+        }
+
+        impl Backend for $database {}
+
+        impl Driver for $database {
+            fn run(connection: &mut Self::Connection, statement: Statement) -> BoxFuture<'_, sqlx::Result<u64>> {
+                Box::pin(async { Ok(query(statement).execute(connection).await?.rows_affected()) })
+            }
+
+            fn rows(
+                connection: &mut Self::Connection,
+                statement: Statement,
+            ) -> BoxFuture<'_, sqlx::Result<Vec<Self::Row>>> {
+                Box::pin(query(statement).fetch_all(connection))
+            }
+
+            fn script<'c>(connection: &'c mut Self::Connection, sql: &'static str) -> BoxFuture<'c, sqlx::Result<()>> {
+                let running = sqlx::Executor::execute(connection, sql);
+                Box::pin(async { running.await.map(drop) })
+            }
+
+            fn optional_integer(row: &Self::Row, column: usize) -> sqlx::Result<Option<i64>> {
+                row.try_get(column)
+            }
+
+            fn integer(row: &Self::Row, column: usize) -> sqlx::Result<i64> {
+                row.try_get(column)
+            }
+
+            fn text(row: &Self::Row, column: usize) -> sqlx::Result<String> {
+                row.try_get(column)
+            }
+
+            fn bytes(row: &Self::Row, column: usize) -> sqlx::Result<Vec<u8>> {
+                row.try_get(column)
+            }
+        }
+    };
+}
+
+#[cfg(feature = "postgres")]
+mod postgres {
+    use sqlx::postgres::PgListener;
+
+    use super::*;
+
+    driver!(sqlx::Postgres);
+
+    impl Quirks for sqlx::Postgres {
+        const DIALECT: Dialect = Dialect::Postgres;
+
+        fn fault(error: &dyn DatabaseError) -> Option<ResourceFault> {
+            match &*error.code()? {
+                // A lost connection, a shutdown or start-up, an idle time-out, or an unknown completion.
+                code if code.starts_with("08") || code.starts_with("57P") => Some(ResourceFault::Disconnected),
+                "25P03" | "40003" => Some(ResourceFault::Disconnected),
+                // A serialisation failure, a deadlock, a lock time-out, a read-only standby, or a lack of resources.
+                "40001" | "40P01" | "55P03" | "25006" => Some(ResourceFault::Contended),
+                code => code.starts_with("53").then_some(ResourceFault::Contended),
+            }
+        }
+
+        fn doorbell(pool: &Pool<Self>) -> BoxFuture<'_, sqlx::Result<Option<Doorbell>>> {
+            Box::pin(async {
+                // A connection of its own, which would otherwise be missing from the user's pool for good.
+                let own = sqlx::pool::PoolOptions::new().max_connections(1);
+                let own = own.connect_lazy_with(Clone::clone(&*pool.connect_options()));
+                let mut listener = PgListener::connect_with(&own).await?;
+                listener.listen("kafka_tx_outbox").await?;
+                Ok(Some(Box::new(listener) as _))
+            })
+        }
+    }
+
+    impl Ring for PgListener {
+        fn rung(&mut self) -> BoxFuture<'_, sqlx::Result<()>> {
+            Box::pin(async { self.try_recv().await.map(drop) })
+        }
+    }
+}
+
+#[cfg(feature = "mysql")]
+mod mysql {
+    use super::*;
+
+    driver!(sqlx::MySql);
+
+    impl Quirks for sqlx::MySql {
+        const DIALECT: Dialect = Dialect::MySql;
+
+        fn fault(error: &dyn DatabaseError) -> Option<ResourceFault> {
+            match error.try_downcast_ref::<sqlx::mysql::MySqlDatabaseError>()?.number() {
+                // A shutdown, an aborted or killed connection, a network error, or an idle time-out.
+                1053 | 1152 | 1154..=1161 | 1927 | 4031 => Some(ResourceFault::Disconnected),
+                // A changed row, a full disk, too many connections, a lock time-out, a deadlock, or a read-only server.
+                1020 | 1021 | 1040 | 1205 | 1213 | 1290 | 1836 => Some(ResourceFault::Contended),
+                _ => None,
+            }
+        }
+    }
+}
+
+#[cfg(feature = "sqlite")]
+mod sqlite {
+    use super::*;
+
+    driver!(sqlx::Sqlite);
+
+    impl Quirks for sqlx::Sqlite {
+        const DIALECT: Dialect = Dialect::Sqlite;
+
+        fn fault(error: &dyn DatabaseError) -> Option<ResourceFault> {
+            // The low byte of an extended code is its primary code.
+            match error.code()?.parse::<u32>().ok()? & 0xff {
+                // An I/O error, or a file that cannot be opened.
+                10 | 14 => Some(ResourceFault::Disconnected),
+                // Busy, locked, or a full disk.
+                5 | 6 | 13 => Some(ResourceFault::Contended),
+                _ => None,
+            }
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! Workers and relays as processes that are killed or frozen at each step.
+//!
+//! Each test runs its own binary again as the victim, which takes the first branch of that same test.
+
+use std::env;
+use std::future::pending;
+use std::os::unix::process::ExitStatusExt;
+use std::process::Stdio;
+
+use kafka_tx::*;
+use kafka_tx_sqlx::RelayEvent;
+use kafka_tx_test::eventually;
+use tokio::process::{Child, Command};
+
+use crate::outbox::{commit_rows, relay};
+use crate::rig::*;
+use crate::tripwire::Tripwire;
+
+on_each_database!(
+    a_worker_killed_at_each_step_leaves_rows_and_records_equal,
+    a_frozen_worker_cannot_add_to_what_its_successor_has_settled,
+    a_relay_killed_at_each_step_publishes_each_row_once,
+    a_frozen_relay_publishes_nothing_again,
+);
+
+const VICTIM: &str = "KAFKA_TX_TEST_VICTIM";
+
+/// In the victim: its rig, and the signal that it sends itself at which step.
+async fn as_victim<DB: Tested>() -> Option<(&'static Rig<DB>, &'static str, &'static str)> {
+    let [name, url, signal, step] =
+        env::var(VICTIM).ok()?.leak().splitn(4, ' ').collect::<Vec<_>>().try_into().unwrap();
+    Some((Rig::open(name.into(), url.into()).await, signal, step))
+}
+
+fn victim<DB: Tested>(rig: &Rig<DB>, signal: &str, step: &str) -> Child {
+    Command::new(env::current_exe().unwrap())
+        .args(["--exact", std::thread::current().name().unwrap()])
+        .env(VICTIM, format!("{} {} {signal} {step}", rig.name, rig.url))
+        .env(kafka_tx_test::BOOTSTRAP_VARIABLE, rig.cluster.bootstrap())
+        .stdout(Stdio::null())
+        .kill_on_drop(true)
+        .spawn()
+        .unwrap()
+}
+
+fn signal(name: &str, process: u32) {
+    assert!(
+        std::process::Command::new("sh").args(["-c", &format!("kill -{name} {process}")]).status().unwrap().success()
+    );
+}
+
+async fn is_killed(mut victim: Child) {
+    let status = tokio::time::timeout(millis(60_000), victim.wait()).await.unwrap().unwrap();
+    assert_eq!(status.signal(), Some(9));
+}
+
+async fn is_frozen(victim: &Child) {
+    let state =
+        async || Command::new("ps").args(["-o", "stat=", "-p", &victim.id().unwrap().to_string()]).output().await;
+    eventually("the freeze", async || state().await.unwrap().stdout.trim_ascii().starts_with(b"T").then_some(())).await;
+}
+
+/// Gives the victim work, and freezes it over and over until it is caught with a Kafka transaction open.
+async fn catch_in_transaction<DB: Tested>(rig: &Rig<DB>, victim: &Child, mut work: impl AsyncFnMut()) {
+    for _ in 0..500 {
+        let watch = async {
+            while rig.open_ids().await.is_empty() {}
+            signal("STOP", victim.id().unwrap());
+        };
+        work().await;
+        let caught = tokio::time::timeout(millis(300), watch).await;
+        // Asked twice, so that a request which had already left has arrived.
+        if caught.is_ok() && !rig.open_ids().await.is_empty() && !rig.open_ids().await.is_empty() {
+            return;
+        }
+        signal("CONT", victim.id().unwrap());
+    }
+    panic!("it was never caught");
+}
+
+/// Works until its `nth` time at `step`, where it sends itself `action`.
+async fn worker<DB: Tested>(rig: &'static Rig<DB>, action: &'static str, step: &'static str, nth: usize) {
+    let trip = move |at: &str| {
+        if at == step && rig.note(step) == nth {
+            signal(action, std::process::id());
+        }
+    };
+    let journal = Tripwire::new(&rig.database, move |at| async move {
+        trip(at);
+        Ok(())
+    });
+    let handler = move |value: String, mut db: Enlisted<Tripwire<DB>>, tx: Tx| async move {
+        book::<DB>(&mut db, &value).await?;
+        tx.send(&rig.output, Null, value)?;
+        anyhow::Ok(tx.after_commit(async move { trip("kafka committed") })?)
+    };
+    rig.listener(&rig.kafka().await)
+        .static_member("a")
+        .journal(journal)
+        .run(handler)
+        .until(pending::<()>())
+        .await
+        .unwrap();
+}
+
+async fn a_worker_killed_at_each_step_leaves_rows_and_records_equal<DB: Tested>() {
+    if let Some((rig, action, step)) = as_victim::<DB>().await {
+        return worker(rig, action, step, if step == "prune" { 1 } else { 3 }).await;
+    }
+    let (rig, mut fed) = (Rig::<DB>::new().await, 0);
+    let mut feed = async || {
+        rig.feed(numbers(fed..fed + 5)).await;
+        fed += 5;
+    };
+    for step in ["write", "commit", "committed", "kafka committed", "prune"] {
+        feed().await;
+        is_killed(victim(rig, "KILL", step)).await;
+    }
+    let mut sending = victim(rig, "KILL", "none");
+    rig.visible(&rig.output).await;
+    catch_in_transaction(rig, &sending, &mut feed).await;
+    sending.kill().await.unwrap();
+
+    let _survivor = rig.start(rig.journalled().await.static_member("a")).await;
+    rig.ends_with(&numbers(0..fed)).await;
+    assert_eq!(rig.visible(&rig.dlt).await, NOTHING);
+}
+
+/// An instance that has found its record missing from the journal, and freezes until `thaw` is noted.
+///
+/// Its listener stays frozen until the handler is through, or that would learn of the rebalance and cancel it. So only
+/// the journal is left to stop it.
+async fn zombie<DB: Tested>(rig: &'static Rig<DB>) {
+    let journal = Tripwire::new(&rig.database, move |step| async move {
+        rig.note(step);
+        if step == "begin" {
+            rig.wait("thaw").await;
+        }
+        Ok(())
+    });
+    let handler = move |value: String, mut db: Enlisted<Tripwire<DB>>, tx: Tx| async move {
+        tx.after_completion(move |_| async move { _ = rig.note("refused") })?;
+        anyhow::Ok(book::<DB>(&mut db, &value).await?)
+    };
+    let freeze = move |event: &ListenerEvent| match event {
+        ListenerEvent::Status(Status::Stopping) => {
+            tokio::task::block_in_place(|| tokio::runtime::Handle::current().block_on(rig.wait("refused")));
+        }
+        ListenerEvent::Status(Status::Stopped(_)) => _ = rig.note("stopped"),
+        _ => {}
+    };
+    let listener =
+        rig.listener(&rig.builder("zombie").connect().await.unwrap()).property("max.poll.interval.ms", "2000");
+    let listener = listener.journal(journal).on_event(freeze).run(handler).start().await.unwrap();
+    rig.noted("begin").await;
+    // The change of status is announced, and so blocks the listener's task.
+    drop(listener);
+}
+
+async fn a_frozen_worker_cannot_add_to_what_its_successor_has_settled<DB: Tested>() {
+    for (dead_lettered, pruned) in [(false, true), (true, true), (true, false)] {
+        let rig = Rig::<DB>::new().await;
+        rig.feed(["a"]).await;
+        zombie(rig).await;
+        let journal = Tripwire::new(&rig.database, move |step| async move {
+            if step == "prune" && !pruned { Err("not now".into()) } else { Ok(()) }
+        });
+        let handler = move |value: String, mut db: Enlisted<Tripwire<DB>>, tx: Tx| async move {
+            anyhow::ensure!(!dead_lettered, Failure::permanent("no"));
+            book::<DB>(&mut db, &value).await?;
+            Ok(tx.send(&rig.output, Null, value).map(drop)?)
+        };
+        let _successor = rig.listener(&rig.kafka().await).journal(journal).run(handler).start().await.unwrap();
+        let expected = if dead_lettered { &[][..] } else { &["a"] };
+        rig.ends_with(expected).await;
+        if pruned {
+            rig.empties("kafka_tx_journal").await;
+        }
+
+        rig.note("thaw");
+        rig.noted("stopped").await;
+        assert_eq!(rig.notes(), ["begin", "thaw", "write", "refused", "stopped"]);
+        rig.ends_with(expected).await;
+    }
+}
+
+async fn run_relay<DB: Tested>(rig: &'static Rig<DB>, action: &'static str, step: &'static str) {
+    let trip = move |event: &RelayEvent| {
+        if format!("{event:?}").starts_with(step) && rig.note(step) == 1 {
+            signal(action, std::process::id());
+        }
+    };
+    relay(rig).await.on_event(trip).until(pending::<()>()).await.unwrap();
+}
+
+async fn a_relay_killed_at_each_step_publishes_each_row_once<DB: Tested>() {
+    if let Some((rig, action, step)) = as_victim::<DB>().await {
+        return run_relay(rig, action, step).await;
+    }
+    let (rig, mut stored) = (Rig::<DB>::new().await, 0);
+    for step in ["Leading", "Stamped", "Published", "Cleared"] {
+        commit_rows(rig, numbers(stored..stored + 5)).await;
+        stored += 5;
+        is_killed(victim(rig, "KILL", step)).await;
+    }
+    let mut sending = victim(rig, "KILL", "none");
+    let store = async || {
+        commit_rows(rig, numbers(stored..stored + 5)).await;
+        stored += 5;
+    };
+    catch_in_transaction(rig, &sending, store).await;
+    sending.kill().await.unwrap();
+
+    relay(rig).await.until(rig.empties("kafka_tx_outbox")).await.unwrap();
+    assert_eq!((rig.rows().await, rig.visible(&rig.output).await), (numbers(0..stored), numbers(0..stored)));
+}
+
+async fn a_frozen_relay_publishes_nothing_again<DB: Tested>() {
+    if let Some((rig, action, step)) = as_victim::<DB>().await {
+        return run_relay(rig, action, step).await;
+    }
+    for step in ["Stamped", "Published"] {
+        let rig = Rig::<DB>::new().await;
+        commit_rows(rig, numbers(0..5)).await;
+        let frozen = victim(rig, "STOP", step);
+        is_frozen(&frozen).await;
+        commit_rows(rig, numbers(5..10)).await;
+        relay(rig).await.until(rig.empties("kafka_tx_outbox")).await.unwrap();
+
+        commit_rows(rig, numbers(10..15)).await;
+        signal("CONT", frozen.id().unwrap());
+        rig.empties("kafka_tx_outbox").await;
+        assert_eq!(rig.visible(&rig.output).await, numbers(0..15));
+    }
+}

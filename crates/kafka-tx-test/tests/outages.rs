@@ -1,0 +1,124 @@
+//! The outage guard and the listener's bounds, on a paused clock.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use anyhow::{bail, ensure};
+use kafka_tx::*;
+use kafka_tx_test::{Harness, Message};
+use tokio::time::{Instant, sleep};
+
+const MINUTE: Duration = Duration::from_secs(60);
+
+/// The numbers below `count`, each with a key of its own.
+fn numbers(count: usize) -> (Harness, ListenerBuilder) {
+    let harness = Harness::new();
+    harness.feed("in", (0..count).map(|number| Message::new(number.to_string()).with_key(number.to_string())));
+    let listener = harness.kafka().listener("g", ["in"]);
+    (harness, listener)
+}
+
+fn dead(harness: &Harness) -> Vec<usize> {
+    let mut dead: Vec<_> =
+        harness.committed("in-dlt").iter().map(|letter| letter.value_text().parse().unwrap()).collect();
+    dead.sort_unstable();
+    dead
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_late_success_does_not_hide_an_outage() {
+    let ((harness, listener), began) = (numbers(1_000), Instant::now());
+    let handler = move |number: Json<usize>| async move {
+        if *number == 0 {
+            sleep(Duration::from_millis(100)).await;
+        }
+        ensure!(*number == 0 || began.elapsed() > MINUTE, "down");
+        Ok(())
+    };
+    let _listener = listener.order(Order::Key).run(handler).start().await.unwrap();
+    harness.settle().await;
+    assert_eq!(dead(&harness), [0; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn bad_records_among_good_ones_are_no_outage() {
+    let ways: [fn(ListenerBuilder) -> ListenerBuilder; 4] = [
+        |it| it,
+        |it| it.order(Order::Key),
+        |it| it.retry_topics(RetryTopics::default()),
+        |it| it.retry_topics(RetryTopics::new(15, Backoff::default())),
+    ];
+    for way in ways {
+        let (harness, listener) = numbers(1_000);
+        let handler = async |number: Json<usize>| if number.is_multiple_of(50) { Err("bad") } else { Ok(()) };
+        let _listener = way(listener).run(handler).start().await.unwrap();
+        harness.settle().await;
+        assert_eq!(dead(&harness), Vec::from_iter((0..1_000).step_by(50)));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_in_the_middle_of_the_adapters_batch_lets_the_start_commit_and_spares_the_rest() {
+    let ((harness, listener), began) = (numbers(400), Instant::now());
+    let handler = move |number: Json<usize>| async move {
+        ensure!(*number < 100 || began.elapsed() > MINUTE, "down");
+        Ok(())
+    };
+    let listener = listener.run_in_batches(handler).start().await.unwrap();
+    sleep(MINUTE / 2).await;
+    assert!(matches!(listener.status(), Status::Stalled(stalls) if stalls[0].kind == StallKind::Outage));
+    assert_eq!(harness.offsets("g", "in"), [Some(110)]);
+    harness.settle().await;
+    assert_eq!(dead(&harness), Vec::from_iter(100..110));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_record_that_is_split_off_a_batch_gets_attempts_of_its_own() {
+    let (harness, listener) = numbers(2);
+    let handler = async |batch: Batch<String>, State(calls): State<Arc<AtomicUsize>>| {
+        ensure!(batch[0] != "0", "bad");
+        if calls.fetch_add(1, Ordering::Relaxed) == 0 { bail!("a hiccup") } else { Ok(()) }
+    };
+    let _listener = listener.state(Arc::default()).run_batch(handler).start().await.unwrap();
+    harness.settle().await;
+    assert_eq!(dead(&harness), [0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn output_that_cannot_commit_yet_stays_within_its_budget_even_from_retries() {
+    let ((_harness, listener), sent) = (numbers(1_500), Arc::new(AtomicUsize::new(0)));
+    let handler =
+        async |number: Json<usize>, Attempt(attempt): Attempt, State(sent): State<Arc<AtomicUsize>>, tx: Tx| {
+            ensure!(*number != 0, Failure::transient("stalled"));
+            ensure!(attempt > 1, "the first time fails");
+            sent.fetch_add(100 << 10, Ordering::Relaxed);
+            Ok(tx.send("out", Null, vec![0; 100 << 10]).map(drop)?)
+        };
+    let _listener = listener.order(Order::Key).state(Arc::clone(&sent)).run(handler).start().await.unwrap();
+    sleep(MINUTE).await;
+    assert!((8 << 20..32 << 20).contains(&sent.load(Ordering::Relaxed)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_transient_failure_is_no_busy_loop_even_without_a_back_off() {
+    let (harness, listener) = numbers(1);
+    let listener = listener.backoff(Backoff::fixed(Duration::ZERO)).run(async || Err(Failure::transient("down")));
+    listener.until(sleep(MINUTE)).await.unwrap();
+    assert!((30..100).contains(&harness.failed().len()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_hook_runs_after_the_stop_has_returned() {
+    let ((_harness, listener), done) = (numbers(1_000), Arc::new(AtomicUsize::new(0)));
+    let handler = async |State(done): State<Arc<AtomicUsize>>, tx: Tx| {
+        tx.after_commit(async move {
+            sleep(Duration::from_secs(1)).await;
+            done.fetch_add(1, Ordering::Relaxed);
+        })
+    };
+    listener.state(Arc::clone(&done)).run(handler).until(sleep(MINUTE / 2)).await.unwrap();
+    let at_the_stop = done.load(Ordering::Relaxed);
+    sleep(MINUTE).await;
+    assert!((30..1_000).contains(&at_the_stop) && done.load(Ordering::Relaxed) == at_the_stop);
+}

@@ -1,0 +1,69 @@
+//! Reading the latest value of one key from a small compacted topic. It blocks.
+
+use std::time::{Duration, Instant};
+
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
+use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::types::RDKafkaErrorCode;
+use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
+
+use super::{configure, errors, observer};
+use crate::Error;
+use crate::config::Settings;
+
+struct Quiet;
+
+impl ClientContext for Quiet {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, line: &str) {
+        observer::log(level as i32, facility, line);
+    }
+
+    fn error(&self, _: KafkaError, _: &str) {}
+}
+
+impl ConsumerContext for Quiet {}
+
+/// Reads partition 0 up to its high watermark. Stopping at the stable offset could miss a committed value behind
+/// someone else's open transaction.
+pub(crate) fn read_latest(
+    settings: &Settings,
+    client_id: &str,
+    topic: &str,
+    key: &[u8],
+) -> Result<Option<Vec<u8>>, Error> {
+    let deadline = Instant::now() + settings.operation_timeout;
+    let left = || deadline.saturating_duration_since(Instant::now());
+    let consumer = |isolation| -> KafkaResult<BaseConsumer<Quiet>> {
+        configure::reader(settings, client_id, isolation).create_with_context(Quiet)
+    };
+    let read = || {
+        // The client gives the watermark that its own isolation level can see.
+        let (start, end) = consumer("read_uncommitted")?.fetch_watermarks(topic, 0, left())?;
+        let (reader, mut partition, mut latest) = (consumer("read_committed")?, TopicPartitionList::new(), None);
+        partition.add_partition_offset(topic, 0, Offset::Offset(start))?;
+        reader.assign(&partition)?;
+        let mut position = start;
+        while position < end {
+            match reader.poll(left().min(Duration::from_millis(100))) {
+                Some(Ok(message)) if message.key() == Some(key) => latest = message.payload().map(Vec::from),
+                Some(Err(error @ KafkaError::MessageConsumption(code))) if is_final(code) => return Err(error),
+                _ if left().is_zero() => {
+                    return Err(KafkaError::MessageConsumption(RDKafkaErrorCode::OperationTimedOut));
+                }
+                _ => {}
+            }
+            // It also moves past markers, which are never handed out.
+            if let Some(Offset::Offset(at)) = reader.position()?.find_partition(topic, 0).map(|it| it.offset()) {
+                position = at;
+            }
+        }
+        Ok(latest)
+    };
+    read().map_err(|error| errors::translate(&format!("cannot read {topic:?} to its end"), error))
+}
+
+/// Anything but a broken connection may mean that records were skipped.
+fn is_final(code: RDKafkaErrorCode) -> bool {
+    !matches!(code, RDKafkaErrorCode::BrokerTransportFailure | RDKafkaErrorCode::AllBrokersDown)
+}

@@ -1,0 +1,128 @@
+//! Records that are kept outside Kafka, to be sent later.
+
+use std::fmt;
+
+use bytes::Bytes;
+
+use super::{Draft, Header, Outgoing, Placement};
+use crate::{Error, ErrorKind};
+
+/// The first byte of packed records.
+const FORMAT: u8 = 1;
+
+/// This is a stored format, in postcard's encoding: topic, partition, whether that is only preferred, timestamp, key,
+/// value, headers. A change needs a new [`FORMAT`].
+type Packed = (String, Option<i32>, bool, Option<i64>, Option<Bytes>, Option<Bytes>, Vec<(Bytes, Option<Bytes>)>);
+
+/// An outgoing record as bytes, from [`OutgoingRecord::encoded`](crate::OutgoingRecord::encoded) or a
+/// [`Side`](crate::Side). [`Tx::send_encoded`](crate::Tx::send_encoded) sends it.
+#[derive(Clone, PartialEq, Eq)]
+pub struct EncodedRecord(Packed);
+
+impl EncodedRecord {
+    /// The topic it is for.
+    pub fn topic(&self) -> &str {
+        &self.0.0
+    }
+
+    /// The key, unless it is null.
+    pub fn key(&self) -> Option<&[u8]> {
+        self.0.4.as_deref()
+    }
+
+    /// The value, unless it is a tombstone.
+    pub fn value(&self) -> Option<&[u8]> {
+        self.0.5.as_deref()
+    }
+
+    /// Packs records for storing. Every later release can [`unpack`](Self::unpack) them.
+    pub fn pack(records: &[Self]) -> Vec<u8> {
+        let all: Vec<_> = records.iter().map(|record| &record.0).collect();
+        postcard::to_extend(&all, vec![FORMAT]).expect("these types always serialise")
+    }
+
+    /// The reverse of [`pack`](Self::pack).
+    ///
+    /// # Errors
+    ///
+    /// [`Refused`](ErrorKind::Refused) if the bytes are damaged, and [`Config`](ErrorKind::Config) if a later release
+    /// packed them.
+    pub fn unpack(bytes: &[u8]) -> Result<Vec<Self>, Error> {
+        let damaged =
+            |cause: crate::BoxError| Error::caused_by(ErrorKind::Refused, "stored records are damaged", cause);
+        match bytes.split_first() {
+            Some((&FORMAT, rest)) => {
+                let all: Vec<Packed> = postcard::from_bytes(rest).map_err(|error| damaged(error.into()))?;
+                Ok(all.into_iter().map(Self).collect())
+            }
+            Some((format @ 2..=31, _)) => {
+                Err(Error::config(format!("records are stored in format {format}: upgrade kafka-tx to read them")))
+            }
+            _ => Err(damaged("they start with no known format".into())),
+        }
+    }
+
+    pub(crate) fn of_draft(draft: Draft<'_>) -> Self {
+        let (partition, preferred) = match draft.placement {
+            Placement::ByKey => (None, false),
+            Placement::Exactly(partition) => (Some(partition), false),
+            Placement::Preferably(partition) => (Some(partition), true),
+        };
+        let copy = |bytes: Option<&[u8]>| bytes.map(Bytes::copy_from_slice);
+        let headers = draft.headers.iter().map(|it| (Bytes::copy_from_slice(it.name), copy(it.value))).collect();
+        Self((draft.topic.into(), partition, preferred, draft.timestamp, copy(draft.key), copy(draft.value), headers))
+    }
+
+    pub(crate) fn of(record: Outgoing<'_>) -> Self {
+        Self::of_draft(Draft {
+            topic: &String::from_utf8_lossy(record.topic()),
+            placement: record.placement(),
+            timestamp: record.timestamp(),
+            key: record.key(),
+            value: record.value(),
+            headers: &record.headers().collect::<Vec<_>>(),
+        })
+    }
+
+    pub(crate) fn with_draft<T>(&self, then: impl FnOnce(Draft<'_>) -> T) -> T {
+        let (topic, partition, preferred, timestamp, _, _, headers) = &self.0;
+        let placement =
+            partition.map_or(Placement::ByKey, if *preferred { Placement::Preferably } else { Placement::Exactly });
+        let headers: Vec<_> = headers.iter().map(|(name, value)| Header { name, value: value.as_deref() }).collect();
+        then(Draft { topic, placement, timestamp: *timestamp, key: self.key(), value: self.value(), headers: &headers })
+    }
+}
+
+/// Leaves out the key, value and headers, which may be secret.
+impl fmt::Debug for EncodedRecord {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("EncodedRecord").field("topic", &self.topic()).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::OutgoingRecord;
+
+    const FORMAT_1: &[u8] = b"\x01\x02\x01t\x01\x04\x00\x01\x0e\x01\x01k\x01\x02vv\x01\x01h\x01\x01x\x01u\0\0\0\0\0\0";
+
+    fn records() -> Vec<EncodedRecord> {
+        let full = OutgoingRecord::to("t").partition(2).timestamp_millis(7).key("k").value("vv").header("h", "x");
+        vec![full.encoded().unwrap(), OutgoingRecord::to("u").encoded().unwrap()]
+    }
+
+    #[test]
+    fn the_stored_format_stays_as_it_is() {
+        assert_eq!(EncodedRecord::pack(&records()), FORMAT_1);
+        assert_eq!(EncodedRecord::unpack(FORMAT_1).unwrap(), records());
+    }
+
+    #[test]
+    fn damaged_or_newer_bytes_are_errors() {
+        let kind = |bytes: &[u8]| EncodedRecord::unpack(bytes).unwrap_err().kind();
+        assert!((0..FORMAT_1.len()).all(|cut| kind(&FORMAT_1[..cut]) == ErrorKind::Refused));
+        assert_eq!([kind(b"{}"), kind(b"\x01\xff\xff\xff\xff\x0f")], [ErrorKind::Refused; 2]);
+        assert_eq!(kind(b"\x02\0"), ErrorKind::Config);
+    }
+}

@@ -1,0 +1,86 @@
+//! Committing resources in turn, and saying exactly where things stand if that stops half-way.
+
+use super::ResourceFault;
+use super::open::{Open, still_lent};
+use crate::{EncodedRecord, Error, ErrorKind, Outcome, Tx};
+
+const KAFKA: &str = "Kafka";
+
+/// One participant in a commit that was [split](ErrorKind::PartlyCommitted). See [`Error::sides`].
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Side {
+    /// The resource's name, or `Kafka`.
+    pub name: String,
+    /// What became of its transaction.
+    pub outcome: Outcome,
+    /// For Kafka, what was sent: to be sent again if it aborted, or made up for if it committed. `None` for a resource,
+    /// and for a transaction that sent more than `max_unsent_bytes` in all.
+    pub records: Option<Vec<EncodedRecord>>,
+}
+
+/// The sides of one commit so far.
+pub(crate) struct Ledger {
+    sides: Vec<Side>,
+    records: Option<Vec<EncodedRecord>>,
+    /// The transactions whose resources this one has borrowed, and so commits ahead of.
+    lenders: Vec<Tx>,
+}
+
+impl Ledger {
+    fn note(&mut self, open: &dyn Open, outcome: Outcome) {
+        self.sides.push(Side { name: open.name().into(), outcome, records: None });
+    }
+
+    /// Takes in how the Kafka transaction ended.
+    pub(crate) fn close(mut self, result: Result<(), Error>) -> Result<(), Error> {
+        let outcome = Outcome::of(&result);
+        let is_split = self.sides.iter().any(|side| side.outcome != Outcome::Aborted);
+        if self.records.as_ref().is_none_or(|records| !records.is_empty()) {
+            self.sides.push(Side { name: KAFKA.into(), outcome, records: self.records });
+        }
+        let settled = self.sides.iter().filter(|side| side.outcome != Outcome::Aborted);
+        for (index, lender) in self.lenders.iter().enumerate() {
+            if !self.lenders[..index].iter().any(|earlier| earlier.is(lender)) {
+                let _ = lender.with_enlistment(|enlistment| enlistment.settled.extend(settled.clone().cloned()));
+            }
+        }
+        result.map_err(|cause| if is_split { Error::partly_committed(self.sides, outcome, cause) } else { cause })
+    }
+}
+
+impl Tx {
+    /// Commits the resources, the last to begin first. After an error the Kafka transaction must be aborted.
+    pub(crate) async fn commit_resources(&self) -> Result<Ledger, Error> {
+        self.seal()?;
+        // So that a record which the broker refuses still rolls the resources back.
+        let flushed = if self.stage.stream.is_some() { self.flush().await } else { Ok(()) };
+        let records = self.stage.sent(self.attempt);
+        let (mut own, mut ledger) = self.with_enlistment(|enlistment| {
+            let lenders = enlistment.borrowed.iter().map(|(_, owner)| owner.clone()).collect();
+            let sides = std::mem::take(&mut enlistment.settled);
+            (std::mem::take(&mut enlistment.own), Ledger { sides, records, lenders })
+        })?;
+        let mut result = flushed;
+        while let Some(own) = own.pop() {
+            let (outcome, next) = if result.is_ok() { commit(&*own.0).await } else { (Outcome::Aborted, result) };
+            ledger.note(&*own.0, outcome);
+            result = next;
+        }
+        match result {
+            Ok(()) => Ok(ledger),
+            Err(error) => Err(ledger.close(Err(error.clone())).err().unwrap_or(error)),
+        }
+    }
+}
+
+async fn commit(open: &dyn Open) -> (Outcome, Result<(), Error>) {
+    let Some(committing) = open.commit() else { return (Outcome::Aborted, Err(still_lent(open.name()))) };
+    let Err(cause) = committing.await else { return (Outcome::Committed, Ok(())) };
+    let (outcome, kind) = match open.fault(&*cause) {
+        Some(ResourceFault::Disconnected) => (Outcome::Unknown, ErrorKind::Unavailable),
+        Some(ResourceFault::Contended) => (Outcome::Aborted, ErrorKind::Unavailable),
+        None => (Outcome::Aborted, ErrorKind::RolledBack),
+    };
+    (outcome, Err(Error::caused_by(kind, format_args!("cannot commit {:?}", open.name()), cause)))
+}

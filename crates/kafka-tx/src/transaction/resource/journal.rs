@@ -1,0 +1,116 @@
+//! What a resource has to offer for a listener's work in it to take effect exactly once.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+
+use super::{AnyResource, Resource};
+use crate::{BoxError, Tx};
+
+/// A [`Resource`] that also stores which records have been handled, and what was sent for them.
+///
+/// For each partition it keeps entries under unique offsets, and a *floor* that starts at 0, below which entries have
+/// been pruned. See [`ListenerBuilder::journal`](crate::ListenerBuilder::journal).
+pub trait Journal: Resource {
+    /// Checks at start-up that it is ready for `group`. The error says what to do if not.
+    fn check(&self, group: &str) -> impl Future<Output = Result<(), BoxError>> + Send;
+
+    /// Reads what has committed: first the entries at these offsets, and only then the floor.
+    fn read(
+        &self,
+        key: JournalKey<'_>,
+        offsets: RangeInclusive<i64>,
+    ) -> impl Future<Output = Result<JournalPage, BoxError>> + Send;
+
+    /// Adds entries within `transaction`, after at least one [`read`](Self::read) of the partition.
+    ///
+    /// It returns false, and is then rolled back, if an offset has an entry already or is below the floor. The floor
+    /// has to be read after the insert, and with a lock, or an instance that was frozen could repeat pruned work.
+    fn write(
+        &self,
+        transaction: &mut Self::Transaction,
+        key: JournalKey<'_>,
+        entries: Vec<JournalEntry>,
+    ) -> impl Future<Output = Result<bool, BoxError>> + Send;
+
+    /// In one transaction, deletes the entries below `floor` and raises the floor to it. It never lowers the floor.
+    fn prune(&self, key: JournalKey<'_>, floor: i64) -> impl Future<Output = Result<(), BoxError>> + Send;
+}
+
+/// One partition as one group reads it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct JournalKey<'a> {
+    /// The consumer group.
+    pub group: &'a str,
+    /// The topic.
+    pub topic: &'a str,
+    /// The partition.
+    pub partition: i32,
+}
+
+/// One record that has been handled or recovered.
+#[derive(Clone, PartialEq, Eq)]
+pub struct JournalEntry {
+    /// The record's offset.
+    pub offset: i64,
+    /// Tells it from another record at the same offset of a recreated topic.
+    pub fingerprint: i64,
+    /// What was sent for it, as bytes to be stored unchanged.
+    pub sends: Vec<u8>,
+}
+
+/// What [`Journal::read`] found.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct JournalPage {
+    /// The entries that were asked for, in any order.
+    pub entries: Vec<JournalEntry>,
+    /// The partition's floor.
+    pub floor: i64,
+    /// The highest offset of all the partition's entries, if it has any.
+    pub last: Option<i64>,
+}
+
+/// Leaves out the sends, which may be secret.
+impl std::fmt::Debug for JournalEntry {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("JournalEntry").field("offset", &self.offset).finish_non_exhaustive()
+    }
+}
+
+type Answer<'a, T> = BoxFuture<'a, Result<T, BoxError>>;
+
+/// A [`Journal`] behind a pointer.
+pub(crate) trait AnyJournal: Send + Sync {
+    fn as_resource(self: Arc<Self>) -> Arc<dyn AnyResource>;
+    fn check_boxed<'a>(&'a self, group: &'a str) -> Answer<'a, ()>;
+    fn read_boxed<'a>(&'a self, key: JournalKey<'a>, offsets: RangeInclusive<i64>) -> Answer<'a, JournalPage>;
+    fn write_boxed<'a>(&'a self, tx: &'a Tx, key: JournalKey<'a>, entries: Vec<JournalEntry>) -> Answer<'a, bool>;
+    fn prune_boxed<'a>(&'a self, key: JournalKey<'a>, floor: i64) -> Answer<'a, ()>;
+}
+
+impl<J: Journal> AnyJournal for J {
+    fn as_resource(self: Arc<Self>) -> Arc<dyn AnyResource> {
+        self
+    }
+
+    fn check_boxed<'a>(&'a self, group: &'a str) -> Answer<'a, ()> {
+        Box::pin(self.check(group))
+    }
+
+    fn read_boxed<'a>(&'a self, key: JournalKey<'a>, offsets: RangeInclusive<i64>) -> Answer<'a, JournalPage> {
+        Box::pin(self.read(key, offsets))
+    }
+
+    fn write_boxed<'a>(&'a self, tx: &'a Tx, key: JournalKey<'a>, entries: Vec<JournalEntry>) -> Answer<'a, bool> {
+        Box::pin(async move {
+            let mut transaction = tx.lock_resource::<J>(Some(self.name()))?;
+            self.write(transaction.as_mut().ok_or("the journal's transaction has ended")?, key, entries).await
+        })
+    }
+
+    fn prune_boxed<'a>(&'a self, key: JournalKey<'a>, floor: i64) -> Answer<'a, ()> {
+        Box::pin(self.prune(key, floor))
+    }
+}

@@ -1,0 +1,87 @@
+//! Databases and the like, whose transactions commit just before Kafka's.
+
+mod commit;
+mod journal;
+mod open;
+
+use std::error::Error as StdError;
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+
+pub use commit::Side;
+pub(crate) use journal::AnyJournal;
+pub use journal::{Journal, JournalEntry, JournalKey, JournalPage};
+pub(crate) use open::{AnyResource, Enlistment};
+use tokio::sync::OwnedMappedMutexGuard;
+
+use crate::BoxError;
+
+/// Something with transactions of its own. The `kafka-tx-sqlx` crate implements it for SQL databases.
+///
+/// Give it to [`TransactionManager::resource`](crate::TransactionManager::resource) or
+/// [`ListenerBuilder::resource`](crate::ListenerBuilder::resource).
+pub trait Resource: Send + Sync + 'static {
+    /// An open transaction. Dropping it must see to it that it never commits.
+    type Transaction: Send + 'static;
+    /// What users work with.
+    type Connection: ?Sized + Send;
+
+    /// Names it in errors. Scopes take two resources with the same name to be one, and share its transaction.
+    fn name(&self) -> &str;
+
+    /// Begins a transaction. A failure is taken for an outage.
+    fn begin(&self) -> impl Future<Output = Result<Self::Transaction, BoxError>> + Send;
+
+    /// The part of a transaction that users are lent.
+    fn connection(transaction: &mut Self::Transaction) -> &mut Self::Connection;
+
+    /// Commits. An error means that it did not, unless it is a [`ResourceFault::Disconnected`].
+    fn commit(&self, transaction: Self::Transaction) -> impl Future<Output = Result<(), BoxError>> + Send;
+
+    /// Rolls back, in the background. By default it only drops the transaction.
+    fn rollback(&self, transaction: Self::Transaction) -> impl Future<Output = ()> + Send {
+        async { drop(transaction) }
+    }
+
+    /// Whether an error, its own or one among a handler's sources, is no fault of the work that met it.
+    fn fault(&self, error: &(dyn StdError + 'static)) -> Option<ResourceFault> {
+        let _ = error;
+        None
+    }
+}
+
+/// A passing failure of a [`Resource`]. A listener waits it out, and uses up no attempt.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ResourceFault {
+    /// It cannot be reached. If a commit fails like this, its outcome is unknown.
+    Disconnected,
+    /// It turned the work away for now, as in a deadlock.
+    Contended,
+}
+
+/// The connection of a [`Resource`], in the transaction that is under way. It derefs to that connection.
+///
+/// Take it as a handler's argument, or from [`Tx::connection`](crate::Tx::connection). There is one at a time, and it has
+/// to be dropped before the commit.
+pub struct Enlisted<R: Resource>(OwnedMappedMutexGuard<Option<R::Transaction>, R::Connection>);
+
+impl<R: Resource> Deref for Enlisted<R> {
+    type Target = R::Connection;
+
+    fn deref(&self) -> &R::Connection {
+        &self.0
+    }
+}
+
+impl<R: Resource> DerefMut for Enlisted<R> {
+    fn deref_mut(&mut self) -> &mut R::Connection {
+        &mut self.0
+    }
+}
+
+impl<R: Resource> fmt::Debug for Enlisted<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Enlisted").finish_non_exhaustive()
+    }
+}
