@@ -27,6 +27,10 @@ struct Bench {
     output: String,
 }
 
+fn backlog() -> impl Iterator<Item = Message> {
+    (0..RECORDS).map(|id| Message::new(VALUE).with_key((id % 6_000).to_string()))
+}
+
 async fn book(connection: &mut PgConnection, value: Option<&[u8]>) -> sqlx::Result<()> {
     sqlx::query("INSERT INTO bookings (item) VALUES ($1)").bind(value).execute(connection).await.map(drop)
 }
@@ -63,6 +67,27 @@ impl Bench {
         listener.stop().await?;
         ensure!(self.count("SELECT count(*) FROM bookings").await == RECORDS as i64, "rows were lost or repeated");
         Ok(rate)
+    }
+
+    /// Megabytes resident at intervals while the server is down, with a long backlog waiting.
+    async fn outage(&'static self, server: &mut DatabaseServer) -> Result<Vec<u64>> {
+        for _ in 0..30 {
+            self.cluster.write(&self.input, backlog()).await;
+        }
+        let listener = self.kafka.listener(self.cluster.unique_name("bench"), [&self.input]).order(Order::Key);
+        let listener = listener.concurrency(CONCURRENCY).journal(self.database.clone());
+        let handler = async |record: Record, mut db: Db<Postgres>| book(&mut db, record.value()).await;
+        let (listener, mut samples) = (listener.run(handler).start().await?, Vec::new());
+        tokio::time::sleep(Duration::from_secs(3)).await;
+        server.kill().await;
+        for _ in 0..5 {
+            let status = std::fs::read_to_string("/proc/self/status")?;
+            let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB"));
+            samples.push(resident.unwrap_or_default().parse::<u64>()? / 1024);
+            tokio::time::sleep(Duration::from_secs(8)).await;
+        }
+        listener.stop().await?;
+        Ok(samples)
     }
 
     /// How many transactions the writers commit.
@@ -125,14 +150,14 @@ impl Bench {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let (cluster, server) = tokio::join!(Cluster::shared(), DatabaseServer::start(DatabaseKind::Postgres));
+    let (cluster, mut server) = tokio::join!(Cluster::shared(), DatabaseServer::start(DatabaseKind::Postgres));
     let pool = PgPoolOptions::new().max_connections(CONCURRENCY as u32 + 2).connect(&server.url()).await?;
     sqlx::query("CREATE TABLE bookings (id BIGSERIAL PRIMARY KEY, item BYTEA)").execute(&pool).await?;
     let database = Database::new("bench", pool.clone());
     database.migrate().await?;
     let (input, output) = (cluster.unique_name("in"), cluster.unique_name("out"));
     tokio::join!(cluster.create_topic(&input, 6), cluster.create_topic(&output, 6));
-    cluster.write(&input, (0..RECORDS).map(|id| Message::new(VALUE).with_key((id % 6_000).to_string()))).await;
+    cluster.write(&input, backlog()).await;
     let kafka = Kafka::builder(cluster.bootstrap()).transaction_id_prefix(format!("{input}-")).connect().await?;
     let bench: &'static Bench = Box::leak(Box::new(Bench { cluster, kafka, pool, database, input, output }));
 
@@ -147,5 +172,6 @@ async fn main() -> Result<()> {
         );
         println!("  beside the relay {beside:.0}/s, which was {behind} rows behind when they stopped");
     }
+    println!("MB resident every 8 s of an outage: {:?}", bench.outage(&mut server).await?);
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use kafka_tx::{BoxError, Error, ErrorKind, Journal, JournalEntry, JournalKey, JournalPage};
+use kafka_tx::{BoxError, Error, ErrorKind, Failure, Journal, JournalEntry, JournalKey, JournalPage};
 
 use crate::backend::Dialect;
 use crate::database::{Work, unavailable};
@@ -113,7 +113,11 @@ impl<DB: Backend> Journal for Database<DB> {
                 Ok(Some(floor)) if floor <= lowest => {}
                 Ok(_) => return Ok(false),
                 Err(sqlx::Error::Database(error)) if error.is_unique_violation() => return Ok(false),
-                Err(error) => return Err(error.into()),
+                // The handler has ignored an error that broke the transaction.
+                Err(sqlx::Error::Database(error)) if error.code().as_deref() == Some("25P02") => {
+                    return Err(error.into_error());
+                }
+                Err(error) => return Err(Failure::transient(error).into()),
             }
         }
         Ok(true)
@@ -138,7 +142,7 @@ impl<DB: Backend> Database<DB> {
     ///
     /// # Errors
     ///
-    /// [`Unavailable`](ErrorKind::Unavailable) with the database's own error. It is all or nothing, even if cancelled.
+    /// [`Unavailable`](ErrorKind::Unavailable) with the database's message. It is all or nothing, even if cancelled.
     pub async fn reset_journal(&self, group: &str, topic: &str) -> Result<(), Error> {
         let reset = async {
             let mut transaction = self.begin_writing().await?;

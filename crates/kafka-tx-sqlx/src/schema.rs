@@ -42,7 +42,7 @@ impl<DB: Backend> Database<DB> {
     /// # Errors
     ///
     /// [`Config`](ErrorKind::Config) if a later release has migrated them, or [`Unavailable`](ErrorKind::Unavailable)
-    /// with the database's own error.
+    /// with the database's message.
     pub async fn migrate(&self) -> Result<(), Error> {
         let migrate = async {
             let mut transaction = self.begin_writing().await?;

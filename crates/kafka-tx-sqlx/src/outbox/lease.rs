@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use crate::backend::Dialect;
 use crate::statement::sql;
 use crate::{Backend, Database};
 
@@ -72,6 +73,11 @@ impl<DB: Backend> Lease<DB> {
     /// Renews the lease in a transaction, which nobody can take it during.
     pub(super) async fn begin(&self) -> Result<sqlx::Transaction<'static, DB>, Interruption> {
         let mut transaction = self.database.begin_writing().await?;
+        if DB::DIALECT == Dialect::Postgres {
+            // Or a relay that froze in here would keep the row locked, and so the lease for ever.
+            let limit = sql("SELECT set_config('idle_in_transaction_session_timeout', ?, true)");
+            limit.bind(&*self.millis.to_string()).run::<DB>(&mut *transaction).await?;
+        }
         let renew = sql(format!("UPDATE kafka_tx_relay SET lease_until = {} + ? WHERE holder = ?", DB::DIALECT.now()));
         match renew.bind(self.millis).bind(self.holder).run::<DB>(&mut *transaction).await? {
             0 => Err(Interruption::Deposed),

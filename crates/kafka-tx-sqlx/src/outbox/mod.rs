@@ -95,7 +95,7 @@ impl<DB: Backend> Outbox<DB> {
     ///
     /// # Errors
     ///
-    /// [`Unavailable`](ErrorKind::Unavailable) with the database's own error.
+    /// [`Unavailable`](ErrorKind::Unavailable) with the database's message.
     pub async fn parked(&self) -> Result<Vec<ParkedRecord>, Error> {
         let parked = |row: &DB::Row| {
             Ok(ParkedRecord { id: DB::integer(row, 0)?, topic: DB::text(row, 1)?, reason: DB::text(row, 2)? })
@@ -117,7 +117,7 @@ impl<DB: Backend> Outbox<DB> {
     ///
     /// # Errors
     ///
-    /// [`Unavailable`](ErrorKind::Unavailable) with the database's own error.
+    /// [`Unavailable`](ErrorKind::Unavailable) with the database's message.
     pub async fn unpark(&self, id: i64) -> Result<bool, Error> {
         let update = sql("UPDATE kafka_tx_outbox SET parked = NULL WHERE id = ? AND parked IS NOT NULL").bind(id);
         let change = async { update.run::<DB>(&mut *self.database.pool.acquire().await?).await };

@@ -105,8 +105,7 @@ impl<DB: Backend> Relay<DB> {
                 Ok(()) => {}
                 Err(Interruption::Deposed) => sleep(self.lease / 10).await,
                 Err(Interruption::Failed(error)) => {
-                    tracing::warn!(relay = self.name, error = error.to_string(), "the outbox waits; will try again");
-                    self.announce(RelayEvent::Failed(error));
+                    self.report(error);
                     failures += 1;
                     sleep(AFTER_FAILURE.wait(failures)).await;
                 }
@@ -116,18 +115,33 @@ impl<DB: Backend> Relay<DB> {
 
     /// Lasts as long as one producer does. The order matters: fence, read the mark, and only then read the table.
     async fn turn(&self, lease: &mut Lease<DB>, outbox: &str, failures: &mut u32) -> Result<(), Interruption> {
-        lease.take().await?;
+        self.take(lease).await?;
         let mut publisher = self.keeping(lease, self.kafka.outbox_publisher(&self.name, outbox)).await??;
         let mut left_over = lease.resume(publisher.mark().unwrap_or(0)).await?;
-        let mut doorbell = DB::doorbell(&self.database.pool).await?;
+        let mut doorbell = DB::doorbell(&self.database.pool).await.unwrap_or_else(|error| {
+            tracing::warn!(
+                relay = self.name,
+                error = error.to_string(),
+                "cannot listen for commits, so the outbox is polled"
+            );
+            None
+        });
         self.announce(RelayEvent::Leading);
-        if let Some(batch) = left_over.as_ref().filter(|batch| batch.number > 1 && publisher.mark().is_none()) {
+        if let Some(batch) = left_over.as_ref().filter(|_| publisher.mark().is_none()) {
             let message = format!(
                 "the topic {:?} has lost this outbox's mark, so batch {} may or may not have been published. Look, and \
                  then either delete its rows from kafka_tx_outbox or set their `batch` to NULL",
                 self.name, batch.number
             );
             return Err(Error::new(ErrorKind::OutcomeUnknown, message).into());
+        }
+        if publisher.mark().is_none() {
+            // An empty batch comes first, so that stamped rows without a mark can only mean that it was lost.
+            let first = lease.number(Vec::new()).await?.number;
+            let Publication::Committed(Some(kept)) = self.keeping(lease, publisher.publish(first, &[])).await?? else {
+                return Ok(());
+            };
+            publisher = kept;
         }
         loop {
             let batch = match left_over.take() {
@@ -141,6 +155,18 @@ impl<DB: Backend> Relay<DB> {
             lease.clear(&batch).await?;
             self.announce(RelayEvent::Cleared);
             *failures = 0;
+        }
+    }
+
+    /// The wait is reported and not cancelled, since each cancelled one would leave a connection blocked.
+    async fn take(&self, lease: &mut Lease<DB>) -> Result<(), Interruption> {
+        let mut taking = std::pin::pin!(lease.take());
+        loop {
+            if let Ok(result) = timeout(self.lease * 2, &mut taking).await {
+                return result;
+            }
+            let message = "cannot take the lease: the database is silent, or a frozen relay has kafka_tx_relay locked";
+            self.report(Error::new(ErrorKind::Unavailable, message));
         }
     }
 
@@ -210,6 +236,11 @@ impl<DB: Backend> Relay<DB> {
                 Err(_) => lease.renew().await?,
             }
         }
+    }
+
+    fn report(&self, error: Error) {
+        tracing::warn!(relay = self.name, error = error.to_string(), "the outbox waits; will try again");
+        self.announce(RelayEvent::Failed(error));
     }
 
     fn announce(&self, event: RelayEvent) {

@@ -61,9 +61,10 @@ impl<DB: Backend> Lease<DB> {
                 break;
             }
         }
-        if ids.is_empty() {
-            return Ok(None);
-        }
+        if ids.is_empty() { Ok(None) } else { self.number(ids).await.map(Some) }
+    }
+
+    pub(super) async fn number(&self, ids: Vec<i64>) -> Result<Batch, Interruption> {
         let mut transaction = self.begin().await?;
         sql("UPDATE kafka_tx_relay SET last_batch = last_batch + 1").run::<DB>(&mut *transaction).await?;
         let number = sql("SELECT last_batch FROM kafka_tx_relay").integer::<DB>(&mut *transaction).await?;
@@ -71,7 +72,7 @@ impl<DB: Backend> Lease<DB> {
         let stamp = sql(format!("UPDATE {} SET batch = ? WHERE {}", by_id::<DB>(), batch.condition::<DB>()));
         stamp.bind(batch.number).uncached().run::<DB>(&mut *transaction).await?;
         transaction.commit().await?;
-        Ok(Some(batch))
+        Ok(batch)
     }
 
     /// Each row's id and packed record, in order.

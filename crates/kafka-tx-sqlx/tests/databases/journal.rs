@@ -16,6 +16,8 @@ on_each_database!(
     a_retry_topic_forwards_once_and_its_record_is_journalled_too,
     a_refused_send_stalls_once_the_database_has_committed,
     a_moved_offset_or_a_recreated_topic_stalls_until_the_reset,
+    a_filter_that_changes_its_mind_loses_no_stored_send,
+    a_journal_that_hangs_dead_letters_nothing,
     names_stay_text,
 );
 
@@ -135,7 +137,7 @@ async fn a_refused_send_stalls_once_the_database_has_committed<DB: Tested>() {
         anyhow::Ok(tx.send(&rig.output, vec![0; if value == "a" { 1_100_000 } else { 1 }], value).map(drop)?)
     };
     let listener = rig.journalled().await.run(handler).start().await.unwrap();
-    stall(&listener, "max.message.bytes").await;
+    assert!(stall(&listener, "max.message.bytes").await.reason.contains("what the journal holds"));
     rig.cluster.set_topic_config(&rig.output, "max.message.bytes", "2000000").await;
     rig.ends_with(&["a", "b"]).await;
     assert_eq!((rig.notes().len(), rig.visible(&rig.dlt).await.len()), (2, 0));
@@ -178,4 +180,39 @@ async fn names_stay_text<DB: Tested>() {
     rig.empties("kafka_tx_journal").await;
     assert_eq!(rig.rows().await, ["a"]);
     fails(listener(&"g".repeat(256)).run(async || anyhow::Ok(())).start().await, ErrorKind::Config, "255 bytes");
+}
+
+async fn a_filter_that_changes_its_mind_loses_no_stored_send<DB: Tested>() {
+    for batches in [false, true] {
+        let rig = Rig::<DB>::new().await;
+        rig.feed(["a"]).await;
+        let listener =
+            rig.listener(&fenced(rig).await).journal(rig.database.clone()).filter(|_| rig.note("asked") == 1);
+        let in_batches = move |batch: Batch<String>, mut db: Db<DB>, tx: Tx| async move {
+            rig.handle(&batch[0], &mut db, &tx).await.map(drop)
+        };
+        let _listener =
+            if batches { listener.run_batch(in_batches).start().await.unwrap() } else { rig.start(listener).await };
+        rig.ends_with(&["a"]).await;
+        assert_eq!(rig.notes(), ["asked", "a", "asked"]);
+    }
+}
+
+async fn a_journal_that_hangs_dead_letters_nothing<DB: Tested>() {
+    let rig = Rig::<DB>::new().await;
+    rig.feed(["a"]).await;
+    let hanging = Tripwire::new(&rig.database, move |step| async move {
+        if ["begin", "write", "commit"].contains(&step) && rig.note(step) == 1 {
+            rig.wait("never").await;
+        }
+        Ok(())
+    });
+    let handler = move |value: String, mut db: Enlisted<Tripwire<DB>>, tx: Tx| async move {
+        book::<DB>(&mut db, &value).await?;
+        anyhow::Ok(tx.send(&rig.output, Null, value).map(drop)?)
+    };
+    let listener = rig.listener(&rig.kafka().await).journal(hanging).max_attempts(1).handler_deadline(millis(1_500));
+    let _listener = listener.run(handler).start().await.unwrap();
+    rig.ends_with(&["a"]).await;
+    assert!(rig.notes().iter().filter(|note| *note == "commit").count() > 1);
 }

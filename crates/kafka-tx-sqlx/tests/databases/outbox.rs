@@ -13,6 +13,7 @@ on_each_database!(
     two_relays_take_turns_and_keep_the_order,
     a_refused_or_damaged_row_is_parked_and_the_rest_go_on,
     a_missing_topic_holds_the_outbox_up_and_parks_nothing,
+    a_first_batch_that_is_all_parked_is_no_lost_mark,
     bad_names_and_records_are_refused,
     a_lost_mark_is_reported_rather_than_risk_a_repeat,
 );
@@ -173,7 +174,7 @@ async fn a_lost_mark_is_reported_rather_than_risk_a_repeat<DB: Tested>() {
     commit_rows(rig, ["a"]).await;
     relay(rig).await.until(rig.empties("kafka_tx_outbox")).await.unwrap();
     commit_rows(rig, ["in doubt"]).await;
-    rig.sql("UPDATE kafka_tx_outbox SET batch = 2").await;
+    rig.sql("UPDATE kafka_tx_outbox SET batch = 3").await;
     rig.cluster.delete_topic(&format!("{}-outbox", rig.name)).await;
     let operator = async {
         rig.noted("OutcomeUnknown").await;
@@ -183,4 +184,17 @@ async fn a_lost_mark_is_reported_rather_than_risk_a_repeat<DB: Tested>() {
     };
     noting(rig, relay(rig).await).until(operator).await.unwrap();
     assert_eq!(rig.visible(&rig.output).await, ["a", "in doubt"]);
+}
+
+async fn a_first_batch_that_is_all_parked_is_no_lost_mark<DB: Tested>() {
+    let rig = Rig::<DB>::new().await;
+    let outbox = rig.database.outbox().await.unwrap();
+    for (good, left) in [(None, 1), (Some("good"), 2)] {
+        let mut connection = rig.database.pool().acquire().await.unwrap();
+        outbox.send(&mut connection, &rig.output, vec![0; 1_100_000], "large").await.unwrap();
+        commit_rows(rig, good).await;
+        relay(rig).await.until(rig.empties("kafka_tx_outbox WHERE parked IS NULL")).await.unwrap();
+        assert_eq!(outbox.parked().await.unwrap().len(), left);
+    }
+    assert_eq!(rig.visible(&rig.output).await, ["good"]);
 }

@@ -123,7 +123,8 @@ impl Journalist {
         let due = self.unpruned.lock().clone();
         for (name, floor) in due {
             if let Err(error) = self.journal.prune_boxed(self.key(&name), floor).await {
-                return tracing::warn!(error = error.to_string(), "cannot prune the journal; will try again");
+                tracing::warn!(partition = %name, error = error.to_string(), "cannot prune the journal; will try again");
+                continue;
             }
             let mut unpruned = self.unpruned.lock();
             if unpruned.get(&name) == Some(&floor) {

@@ -5,12 +5,14 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
 use super::hooks::BeforeCommit;
 use super::resource::Enlistment;
 use super::{Hooks, Tx};
+use crate::config::Settings;
 use crate::producer::Mailbox;
 use crate::record::{Draft, Promise, Sends, Span};
 use crate::{EncodedRecord, Error, ErrorKind, ProducerPool, Receipt};
@@ -18,6 +20,7 @@ use crate::{EncodedRecord, Error, ErrorKind, ProducerPool, Receipt};
 pub(crate) struct Stage {
     pub(super) pool_id: u64,
     max_unsent_bytes: usize,
+    pub(super) operation_timeout: Duration,
     /// The producer that sends stream to, if the transaction is committed alone.
     pub(super) stream: Option<Mailbox>,
     state: Mutex<State>,
@@ -117,8 +120,8 @@ impl State {
 
 impl Stage {
     pub(crate) fn new(pool: &ProducerPool, stream: Option<Mailbox>) -> Arc<Self> {
-        let max_unsent_bytes = pool.settings().max_unsent_bytes;
-        Arc::new(Self { pool_id: pool.id(), max_unsent_bytes, stream, state: Mutex::default() })
+        let &Settings { max_unsent_bytes, operation_timeout, .. } = pool.settings();
+        Arc::new(Self { pool_id: pool.id(), max_unsent_bytes, operation_timeout, stream, state: Mutex::default() })
     }
 
     /// Makes room for what a run of units is expected to send.

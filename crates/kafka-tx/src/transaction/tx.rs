@@ -225,6 +225,10 @@ impl Tx {
         self.stage.sent(self.attempt).ok_or_else(|| Error::new(ErrorKind::Conflict, "the sends have left already"))
     }
 
+    pub(crate) fn is_sealed(&self) -> bool {
+        self.stage.lock(self.attempt).is_ok_and(|state| state.sealed)
+    }
+
     pub(super) fn has_resources(&self) -> bool {
         self.stage.lock(self.attempt).is_ok_and(|state| state.enlistment.is_some())
     }

@@ -106,7 +106,8 @@ impl Engine {
         let refused = matches!(cause.kind(), Some(ErrorKind::Refused | ErrorKind::LimitExceeded));
         failed.refusals = failed.refusals.saturating_add(refused.into());
         if !refused || failed.refusals > QUICK_REFUSALS {
-            let reason = format!("cannot recover the record at offset {}: {cause}", failed.record.offset());
+            let action = if job.replayed { "send what the journal holds for" } else { "recover" };
+            let reason = format!("cannot {action} the record at offset {}: {cause}", failed.record.offset());
             self.claim(claim).report_stall(seq, StallKind::Recovery, reason);
             job.pause = self.stall_wait(job.failures);
         }

@@ -15,6 +15,10 @@ use crate::recovery::{Cause, DELIVERY_ATTEMPT};
 use crate::transaction::Unit;
 use crate::{BoxError, FailedAttempt, Failure, Record, Tx};
 
+fn silent() -> Failed {
+    Failed::new(Cause::handler(Failure::transient("the database does not answer, or has no connection free")))
+}
+
 impl Context {
     /// Runs `body` and the before-commit hooks, and ends `tx`'s unit. `on_wait` is called if they have to wait.
     #[inline]
@@ -34,7 +38,9 @@ impl Context {
                 return result;
             }
             on_wait();
-            timeout(self.deadline, running).await.unwrap_or_else(|_| Err(Failed::new(Cause::overdue(self.deadline))))
+            // Once it is sealed, the user's code has returned, and the wait is the database's.
+            let late = |_| if tx.is_sealed() { silent() } else { Failed::new(Cause::overdue(self.deadline)) };
+            timeout(self.deadline, running).await.map_err(late)?
         };
         let result = AssertUnwindSafe(guarded).catch_unwind().await;
         result.unwrap_or_else(|panic| Err(Failed::new(Cause::panicked(&*panic)))).map_err(|mut failed| {
@@ -57,8 +63,11 @@ impl Context {
     where
         F: Future<Output = Result<(), Failed>>,
     {
-        if !self.resources.is_empty() && Box::pin(self.begin_work(records, tx)).await? {
-            return Ok(false);
+        if !self.resources.is_empty() {
+            if Box::pin(self.replay(records, tx)).await? {
+                return Ok(false);
+            }
+            Box::pin(self.patiently(tx.enlist(&self.resources))).await?;
         }
         call().await?;
         if let Some(journal) = &self.journal {
@@ -67,21 +76,19 @@ impl Context {
         Ok(true)
     }
 
-    /// True if the records have been replayed, and false once the resources' transactions have begun.
-    async fn begin_work(&self, records: &[Record], tx: &Tx) -> Result<bool, Failed> {
-        let beginning = async {
-            if let Some(journal) = &self.journal
-                && journal.replay(records, tx).await?
-            {
-                return Ok(true);
-            }
-            tx.enlist(&self.resources).await?;
-            Ok::<_, BoxError>(false)
-        };
-        // Ahead of the handler's deadline, which would blame the record.
-        let silent = |_| Err(Failure::transient("the database does not answer, or has no connection free").into());
-        let result = timeout(self.deadline / 2, beginning).await.unwrap_or_else(silent);
-        result.map_err(|error| Failed::new(Cause::handler(error)))
+    /// Sends what the journal holds for `records`, if it holds them. That goes for records which a filter now drops too.
+    pub(super) async fn replay(&self, records: &[Record], tx: &Tx) -> Result<bool, Failed> {
+        let Some(journal) = &self.journal else { return Ok(false) };
+        self.patiently(journal.replay(records, tx)).await
+    }
+
+    /// Gives up on the database ahead of the handler's deadline, which would blame the record.
+    async fn patiently<T, E>(&self, asking: impl Future<Output = Result<T, E>>) -> Result<T, Failed>
+    where
+        E: Into<BoxError> + 'static,
+    {
+        let answer = timeout(self.deadline / 3, asking).await.map_err(|_| silent())?;
+        answer.map_err(|error| Failed::new(Cause::handler(error)))
     }
 
     /// The record as the handler is to see it, unless it is filtered out.

@@ -31,7 +31,9 @@ async fn one<H: Function<Args, S, One>, Args, S>(
 ) -> Result<Unit, Failed> {
     let context = &*errand.context;
     let body = async {
-        let Some(record) = context.before(record, errand.work.attempt) else { return Ok(()) };
+        let Some(record) = context.before(record, errand.work.attempt) else {
+            return Box::pin(context.replay(slice::from_ref(record), &tx)).await.map(drop);
+        };
         bound.call(errand, slice::from_ref(&*record), &tx).await
     };
     context.attempt(&tx, body, on_wait).await

@@ -12,7 +12,7 @@ use crate::listener::handler::{Failed, Function};
 use crate::listener::link::PRODUCER_WAIT;
 use crate::recovery::Cause;
 use crate::transaction::{Alone, Deadline, Stage, Unit};
-use crate::{FailedAttempt, Tx};
+use crate::{ErrorKind, FailedAttempt, Tx};
 
 pub(super) async fn handle<H: Function<Args, S, Shape>, Args, S, Shape>(bound: &Bound<H, S>, errand: Errand) {
     let (context, work) = (&*errand.context, &errand.work);
@@ -25,6 +25,16 @@ pub(super) async fn handle<H: Function<Args, S, Shape>, Args, S, Shape>(bound: &
                 records.push(record.into_owned());
             }
             Err(panic) => return errand.send(failure(&errand, Arc::new(Cause::panicked(&*panic)), Some(index))),
+        }
+    }
+    if context.journal.is_some() && records.len() < work.records.len() {
+        let (stage, mut replayed) = (Stage::new(&context.producers, None), false);
+        let tx = stage.handle(0);
+        let replay = async { context.replay(&work.records, &tx).await.map(|known| replayed = known) };
+        match context.attempt(&tx, replay, || {}).await {
+            Ok(unit) if replayed => return errand.send(success(&errand, unit, &stage, None)),
+            Ok(_) => {}
+            Err(Failed(cause)) => return errand.send(failure(&errand, Arc::clone(&cause), cause.index())),
         }
     }
     if records.is_empty() {
@@ -67,7 +77,8 @@ where
     let began = Instant::now();
     let result = call(stage.handle(0)).await;
     // A handler that blocks its thread cannot be cancelled. The time-out that follows is its fault, not Kafka's.
-    if began.elapsed() >= context.deadline {
+    let met_the_time_out = result.as_ref().err().is_none_or(|Failed(cause)| cause.kind() == Some(ErrorKind::TimedOut));
+    if met_the_time_out && began.elapsed() >= context.deadline {
         return Err(Failed::new(Cause::overdue(context.deadline)));
     }
     Ok(success(errand, result?, &stage, Some(alone)))

@@ -1,5 +1,9 @@
 //! Committing resources in turn, and saying exactly where things stand if that stops half-way.
 
+use std::time::Duration;
+
+use tokio::time::timeout;
+
 use super::ResourceFault;
 use super::open::{Open, still_lent};
 use crate::{EncodedRecord, Error, ErrorKind, Outcome, Tx};
@@ -63,7 +67,11 @@ impl Tx {
         })?;
         let mut result = flushed;
         while let Some(own) = own.pop() {
-            let (outcome, next) = if result.is_ok() { commit(&*own.0).await } else { (Outcome::Aborted, result) };
+            let (outcome, next) = if result.is_ok() {
+                commit(&*own.0, self.stage.operation_timeout).await
+            } else {
+                (Outcome::Aborted, result)
+            };
             ledger.note(&*own.0, outcome);
             result = next;
         }
@@ -74,9 +82,14 @@ impl Tx {
     }
 }
 
-async fn commit(open: &dyn Open) -> (Outcome, Result<(), Error>) {
+async fn commit(open: &dyn Open, patience: Duration) -> (Outcome, Result<(), Error>) {
     let Some(committing) = open.commit() else { return (Outcome::Aborted, Err(still_lent(open.name()))) };
-    let Err(cause) = committing.await else { return (Outcome::Committed, Ok(())) };
+    let Ok(result) = timeout(patience, committing).await else {
+        let message =
+            format!("{:?} did not answer a commit within the `operation_timeout` of {patience:?}", open.name());
+        return (Outcome::Unknown, Err(Error::new(ErrorKind::Unavailable, message)));
+    };
+    let Err(cause) = result else { return (Outcome::Committed, Ok(())) };
     let (outcome, kind) = match open.fault(&*cause) {
         Some(ResourceFault::Disconnected) => (Outcome::Unknown, ErrorKind::Unavailable),
         Some(ResourceFault::Contended) => (Outcome::Aborted, ErrorKind::Unavailable),

@@ -27,6 +27,7 @@ pub trait Journal: Resource {
     ///
     /// It returns false, and is then rolled back, if an offset has an entry already or is below the floor. The floor
     /// has to be read after the insert, and with a lock, or an instance that was frozen could repeat pruned work.
+    /// An error is a failed attempt, unless it is a [`fault`](Resource::fault) or marked [transient](crate::Failure::transient).
     fn write(
         &self,
         transaction: &mut Self::Transaction,
