@@ -40,6 +40,8 @@ pub(super) struct Traffic {
     pub(super) doom: Option<Rejection>,
     /// Whether the broker has turned records away. The client has used up their sequence numbers all the same.
     pub(super) lost_records: bool,
+    /// Whether any record has reached the client, which then opens the transaction on the broker.
+    pub(super) has_queued: bool,
     records: usize,
     silence: Option<Silence>,
     /// Each topic with the number of its first record.

@@ -140,6 +140,8 @@ impl Session {
         if self.began.is_none() {
             return Ok(());
         }
+        // If its first partitions are still being registered, the client aborts without telling the broker.
+        let _ = self.await_acks();
         let result = match &self.traffic.doom {
             // Asking would only wait out another time-out or, with an expired id, bring a fenced producer back.
             Some(Rejection { error, .. }) if self.health != Health::Ready => Err(error.clone()),
@@ -175,6 +177,9 @@ impl Session {
         // numbers would fail it.
         if requests > 1 || self.traffic.lost_records || failed_late {
             self.health = Health::Spent;
+        }
+        if requests == 0 && self.traffic.has_queued {
+            self.health = Health::Orphaning;
         }
     }
 

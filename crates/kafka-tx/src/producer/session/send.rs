@@ -95,9 +95,10 @@ impl Session {
         Ok(())
     }
 
-    fn queue(&self, destinations: &mut [Destination<'_>]) {
+    fn queue(&mut self, destinations: &mut [Destination<'_>]) {
         for destination in destinations {
             for (partition, records) in destination.partitions.drain() {
+                self.traffic.has_queued = true;
                 self.client.produce(&destination.handle, partition, &records);
             }
         }

@@ -268,3 +268,17 @@ async fn eight_levels_of_transactional_methods_can_be_spawned_through_a_trait_ob
     tokio::spawn(async move { bank.top("5").await }).await.unwrap().unwrap();
     assert_eq!(rig.visible(&rig.output).await, ["asked for 5"]);
 }
+
+#[tokio::test]
+async fn an_abort_right_after_a_send_ends_the_transaction_on_the_broker_too() {
+    let rig = Rig::new(1).await;
+    let manager = rig.builder().max_cache(1).connect().await.unwrap().transaction_manager().unwrap();
+    for spins in 0..40 {
+        let transaction = manager.begin().await.unwrap();
+        transaction.send(&rig.output, Null, "a").unwrap();
+        // Steps through the millisecond or two in which the partition is being registered.
+        std::thread::sleep(Duration::from_micros(spins * 75));
+        transaction.abort().await.unwrap();
+        assert_eq!(rig.open_ids().await, NOTHING);
+    }
+}
