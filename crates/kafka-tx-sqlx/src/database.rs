@@ -49,8 +49,11 @@ impl<DB: Backend> Database<DB> {
         self.begin_with(if DB::DIALECT == Dialect::Sqlite { "BEGIN IMMEDIATE" } else { "BEGIN" }).await
     }
 
-    /// In a task of its own, so that a caller who is cancelled half-way cannot pool a connection that has begun.
     async fn begin_with(&self, statement: &'static str) -> sqlx::Result<sqlx::Transaction<'static, DB>> {
+        if DB::DIALECT == Dialect::Postgres {
+            return self.pool.begin_with(statement).await;
+        }
+        // Only that driver is known to roll back a `BEGIN` that is cancelled half-way, so the others get a task.
         let pool = self.pool.clone();
         let beginning = tokio::spawn(async move { pool.begin_with(statement).await });
         beginning.await.map_err(|_| sqlx::Error::WorkerCrashed)?

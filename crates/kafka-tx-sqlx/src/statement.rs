@@ -2,6 +2,8 @@
 
 #![allow(unreachable_pub, reason = "`Backend` is sealed with items that cannot be named")]
 
+use std::fmt::Write;
+
 use crate::Backend;
 use crate::backend::Dialect;
 
@@ -55,9 +57,12 @@ impl Statement {
 
     fn in_dialect<DB: Backend>(mut self) -> Self {
         if DB::DIALECT == Dialect::Postgres {
-            let mut parts = self.sql.split('?');
-            let first = parts.next().unwrap_or_default().to_owned();
-            self.sql = parts.zip(1..).fold(first, |sql, (part, number)| sql + "$" + &number.to_string() + part);
+            let (mut parts, mut numbered) = (self.sql.split('?'), String::with_capacity(self.sql.len() * 2));
+            numbered.extend(parts.next());
+            for (part, number) in parts.zip(1..) {
+                let _ = write!(numbered, "${number}{part}");
+            }
+            self.sql = numbered;
         }
         self
     }
