@@ -2,6 +2,8 @@
 //!
 //! Each test runs its own binary again as the victim, which takes the first branch of that same test.
 
+#![cfg(target_os = "linux")]
+
 use std::env;
 use std::future::pending;
 use std::os::unix::process::ExitStatusExt;
@@ -55,9 +57,8 @@ async fn is_killed(mut victim: Child) {
 }
 
 async fn is_frozen(victim: &Child) {
-    let state =
-        async || Command::new("ps").args(["-o", "stat=", "-p", &victim.id().unwrap().to_string()]).output().await;
-    eventually("the freeze", async || state().await.unwrap().stdout.trim_ascii().starts_with(b"T").then_some(())).await;
+    let status = || std::fs::read_to_string(format!("/proc/{}/status", victim.id().unwrap())).unwrap();
+    eventually("the freeze", async || status().contains("T (stopped)").then_some(())).await;
 }
 
 /// Gives the victim work, and freezes it over and over until it is caught with a Kafka transaction open.

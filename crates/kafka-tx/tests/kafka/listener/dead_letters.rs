@@ -241,3 +241,19 @@ async fn a_dead_letter_and_its_offset_abort_together() {
     rig.reaches(&[1]).await;
     assert_eq!(rig.visible(&rig.dlt).await, ["poison"]);
 }
+
+#[tokio::test]
+async fn a_dead_letter_joins_a_managed_transaction() {
+    let rig = Rig::new(1).await;
+    rig.feed(["poison"]).await;
+    rig.listener().await.recoverer(Skip).run(reject).until(rig.reaches(&[1])).await.unwrap();
+    let failed = rig.event(|event| if let ListenerEvent::Failed(failed) = event { Some(failed) } else { None }).await;
+
+    let transaction = rig.instance("own").await.transaction_manager().unwrap().begin().await.unwrap();
+    transaction.send(&rig.output, Null, "beside it").unwrap();
+    DeadLetters::default().recover(failed, transaction.clone()).await.unwrap();
+    transaction.flush().await.unwrap();
+    assert_eq!((rig.open_ids().await.len(), rig.cluster.read_committed(&rig.dlt).await.len()), (1, 0));
+    transaction.commit().await.unwrap();
+    assert_eq!(rig.visible(&rig.dlt).await, ["poison"]);
+}
