@@ -158,6 +158,13 @@ impl std::error::Error for Tag {
     }
 }
 
+/// `error` and its sources, outermost first. Bounded, since nothing stops an error from being its own source.
+pub(crate) fn chain<'a>(
+    error: &'a (dyn std::error::Error + 'static),
+) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source()).take(64)
+}
+
 /// Boxes a user's error so that it can still be downcast, which `anyhow`'s own conversion does not allow.
 pub(crate) fn boxed<E: Into<BoxError> + 'static>(error: E) -> BoxError {
     let mut error = Some(error);

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::failure::marks;
 use crate::config::LONGEST;
-use crate::error::{boxed, panic_text};
+use crate::error::{boxed, chain, panic_text};
 use crate::{BoxError, ErrorKind, Failure};
 
 /// An error and the name of its type.
@@ -23,8 +23,7 @@ impl Part {
     }
 
     pub(super) fn chain(&self) -> impl Iterator<Item = &(dyn StdError + 'static)> {
-        // Bounded, since nothing stops an error from being its own source.
-        std::iter::successors(Some(&*self.error as &(dyn StdError + 'static)), |&error| error.source()).take(64)
+        chain(&*self.error)
     }
 
     /// The chain without this library's own markers, for people to read.

@@ -76,6 +76,10 @@ impl Failed {
     pub(super) fn new(cause: Cause) -> Self {
         Self(Arc::new(cause))
     }
+
+    pub(super) fn handler<E: Into<BoxError> + 'static>(error: E) -> Self {
+        Self::new(Cause::handler(error))
+    }
 }
 
 pub trait Function<Args, S, Shape>: Send + Sync + 'static {
@@ -102,7 +106,7 @@ macro_rules! function {
                     ($(Some($argument),)*) => Ok(self($($argument),*)),
                     _ => Err(undecodable.into_failed()),
                 };
-                async { call?.await.map_err(|error| Failed::new(Cause::handler(error))) }
+                async { call?.await.map_err(Failed::handler) }
             }
         }
     };

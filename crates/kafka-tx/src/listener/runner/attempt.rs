@@ -16,7 +16,7 @@ use crate::transaction::Unit;
 use crate::{BoxError, FailedAttempt, Failure, Record, Tx};
 
 fn silent() -> Failed {
-    Failed::new(Cause::handler(Failure::transient("the database does not answer, or has no connection free")))
+    Failed::handler(Failure::transient("the database does not answer, or has no connection free"))
 }
 
 impl Context {
@@ -31,7 +31,7 @@ impl Context {
         let guarded = async {
             let mut running = pin!(tx.scope(async {
                 body.await?;
-                tx.conclude().await.map_err(|error| Failed::new(Cause::handler(error)))
+                tx.conclude().await.map_err(Failed::handler)
             }));
             // Most calls never wait, and need no timer.
             if let Some(result) = poll_immediate(&mut running).await {
@@ -71,7 +71,7 @@ impl Context {
         }
         call().await?;
         if let Some(journal) = &self.journal {
-            Box::pin(journal.write(records, tx)).await.map_err(|error| Failed::new(Cause::handler(error)))?;
+            Box::pin(journal.write(records, tx)).await.map_err(Failed::handler)?;
         }
         Ok(true)
     }
@@ -88,7 +88,7 @@ impl Context {
         E: Into<BoxError> + 'static,
     {
         let answer = timeout(self.deadline / 3, asking).await.map_err(|_| silent())?;
-        answer.map_err(|error| Failed::new(Cause::handler(error)))
+        answer.map_err(Failed::handler)
     }
 
     /// The record as the handler is to see it, unless it is filtered out.
@@ -116,7 +116,7 @@ impl Context {
         let (records, mut called) = ([failed.record.clone()], false);
         let call = async || {
             let result = self.recoverer.recover_boxed(failed, tx.clone()).await;
-            result.map_err(|error| Failed::new(Cause::handler(error)))
+            result.map_err(Failed::handler)
         };
         let body = async { self.in_resources(&records, tx, call).await.map(|made| called = made) };
         Ok((self.attempt(tx, body, || {}).await?, called))

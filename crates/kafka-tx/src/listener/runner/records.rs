@@ -32,6 +32,9 @@ async fn one<H: Function<Args, S, One>, Args, S>(
     let context = &*errand.context;
     let body = async {
         let Some(record) = context.before(record, errand.work.attempt) else {
+            if context.journal.is_none() {
+                return Ok(());
+            }
             return Box::pin(context.replay(slice::from_ref(record), &tx)).await.map(drop);
         };
         bound.call(errand, slice::from_ref(&*record), &tx).await

@@ -70,7 +70,7 @@ where
         let stage = Stage::new(&context.producers, None);
         return Ok(success(errand, call(stage.handle(0)).await?, &stage, None));
     };
-    let lease = pool.lease(PRODUCER_WAIT).await.map_err(|error| Failed::new(Cause::handler(error)))?;
+    let lease = pool.lease(PRODUCER_WAIT).await.map_err(Failed::handler)?;
     let deadline = Deadline::after(context.producers.settings().transaction_timeout);
     let (alone, stage, supervisor) = Alone::begin(&context.producers, lease, deadline);
     let _ = errand.events.send(Event::Spawned(tokio::spawn(supervisor)));

@@ -8,6 +8,7 @@ use futures_util::future::BoxFuture;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::{Enlisted, Resource, ResourceFault, Side};
+use crate::error::chain;
 use crate::{BoxError, Error, ErrorKind, Tx};
 
 /// A [`Resource`] behind a pointer.
@@ -51,7 +52,7 @@ impl<R: Resource> Open for Opened<R> {
     }
 
     fn fault(&self, error: &(dyn StdError + 'static)) -> Option<ResourceFault> {
-        std::iter::successors(Some(error), |&error| error.source()).take(64).find_map(|it| self.resource.fault(it))
+        chain(error).find_map(|it| self.resource.fault(it))
     }
 
     fn commit(&self) -> Option<BoxFuture<'_, Result<(), BoxError>>> {
