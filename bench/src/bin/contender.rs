@@ -66,6 +66,7 @@ struct RelaySettings {
     out: String,
     wait: Duration,
     poison_every: u64,
+    poison_aborts: bool,
 }
 
 fn id(record: &Record) -> Result<u64> {
@@ -78,6 +79,9 @@ async fn relay_one(record: Record, State(relay): State<&'static RelaySettings>, 
         tokio::time::sleep(relay.wait).await;
     }
     if relay.poison_every != 0 && id(&record)? % relay.poison_every == relay.poison_every - 1 {
+        if relay.poison_aborts {
+            std::process::abort();
+        }
         return Err(Failure::permanent("poison").into());
     }
     tx.send(&relay.out, record.key(), value.to_ascii_uppercase())?;
@@ -96,7 +100,12 @@ async fn insert_and_relay_one(
 
 async fn relay(kafka: Kafka) -> Result<()> {
     let wait = Duration::from_millis(optional("WAIT_MS")?.unwrap_or(0));
-    let relay = RelaySettings { out: required("OUT")?, wait, poison_every: optional("POISON_EVERY")?.unwrap_or(0) };
+    let relay = RelaySettings {
+        out: required("OUT")?,
+        wait,
+        poison_every: optional("POISON_EVERY")?.unwrap_or(0),
+        poison_aborts: env::var_os("POISON_ABORTS").is_some(),
+    };
     let protocol = match optional::<String>("GROUP_PROTOCOL")?.as_deref() {
         None => GroupProtocol::default(),
         Some("eager") => GroupProtocol::Eager,

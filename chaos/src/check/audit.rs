@@ -16,6 +16,8 @@ use crate::workload::{
 pub(super) struct Audit<'a> {
     seed: u64,
     sources: BTreeMap<u32, SourceState>,
+    /// The inputs that abort their worker.
+    deadly: Vec<UnitId>,
     anomalies: ModeFindings<'a>,
 }
 
@@ -109,7 +111,7 @@ fn find_source<'a>(
 
 impl<'a> Audit<'a> {
     pub(super) fn new(seed: u64, mode: Mode, findings: &'a mut Findings) -> Self {
-        Self { seed, sources: BTreeMap::new(), anomalies: ModeFindings { mode, findings } }
+        Self { seed, sources: BTreeMap::new(), deadly: Vec::new(), anomalies: ModeFindings { mode, findings } }
     }
 
     /// Declares the units of an input partition that holds `written` records, and whose committed offset is `consumed`.
@@ -130,6 +132,10 @@ impl<'a> Audit<'a> {
         let units =
             (0..written).map(|seq| UnitState { expectation: expectation(seq), ..UnitState::default() }).collect();
         self.sources.insert(source, SourceState { units, ..SourceState::new() });
+    }
+
+    pub(super) fn add_deadly(&mut self, id: UnitId) {
+        self.deadly.push(id);
     }
 
     pub(super) fn add_call(&mut self, id: UnitId) {
@@ -221,7 +227,8 @@ impl<'a> Audit<'a> {
         unit.dead_letters = unit.dead_letters.saturating_add(1);
         if unit.dead_letters > 1 {
             anomalies.add(Anomaly::Repeated, id, "it has another dead letter");
-        } else if PlannedFault::of(self.seed, anomalies.mode, id) != PlannedFault::Poison {
+        } else if PlannedFault::of(self.seed, anomalies.mode, id) != PlannedFault::Poison && !self.deadly.contains(&id)
+        {
             anomalies.add(Anomaly::Misrouted, id, "it is no poison, but was dead-lettered");
         }
     }

@@ -46,6 +46,7 @@ impl Checker {
             Event::HookCalled(event_mode, unit, outcome) if event_mode == mode => {
                 audit.add_outcome(unit, outcome, false)
             }
+            Event::Deadly(event_mode, unit) if event_mode == mode => audit.add_deadly(unit),
             Event::Deleted(event_mode, partitions) if event_mode == mode => {
                 for (partition, deleted) in partitions.into_iter().enumerate() {
                     audit.add_deleted_partition(source_of(generation, partition), deleted);

@@ -8,13 +8,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use parking_lot::Mutex;
+use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
 use rdkafka::{ClientConfig, ClientContext, Message};
 use tokio::task::spawn_blocking;
 
 use super::OutputMonitor;
 use crate::options::Scenario;
-use crate::workload::{INPUT_PARTITIONS, Mode, UnitId, source_of};
+use crate::workload::{DEADLY_HEADER, INPUT_PARTITIONS, Mode, UnitId, source_of};
 
 const WRITE_INTERVAL: Duration = Duration::from_millis(500);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(120);
@@ -106,6 +107,21 @@ impl InputProducer {
         Ok(())
     }
 
+    /// Adds an input that aborts its worker to partition 0. Returns `None` while the mode's input is suspended.
+    pub(crate) fn write_deadly_record(&self, mode: Mode) -> Result<Option<UnitId>> {
+        let mut topics = self.topics.lock();
+        let Some(topic) = topics.get_mut(&mode) else { return Ok(None) };
+        let unit = UnitId { source: source_of(topic.generation, 0), seq: topic.due[0] as u32 };
+        topic.write(0, unit, OwnedHeaders::new().insert(Header { key: DEADLY_HEADER, value: Some("") }).into())?;
+        topic.due[0] += 1.0;
+        Ok(Some(unit))
+    }
+
+    /// Whether the topic has been recreated since this unit of partition 0 was written.
+    pub(crate) fn is_deleted(&self, mode: Mode, unit: UnitId) -> bool {
+        self.topics.lock().get(&mode).is_some_and(|topic| source_of(topic.generation, 0) != unit.source)
+    }
+
     /// Returns once every input has been acknowledged.
     pub(crate) fn finish(self) -> Result<()> {
         drop(self.stop);
@@ -117,6 +133,7 @@ impl InputProducer {
 /// Writes to one input topic. It is replaced whenever the topic changes, so that its client has no stale metadata.
 struct TopicProducer {
     mode: Mode,
+    topic: String,
     generation: u32,
     per_second: f64,
     /// How many records each partition should have by now. The integer part has been written.
@@ -148,7 +165,15 @@ impl TopicProducer {
         let per_second = f64::from((mode.per_second() * load / 100).max(mode.per_second().min(10)));
         // The fractions keep a slow mode's partitions from all getting their next record at once.
         let due = |(partition, &records): (usize, &u32)| f64::from(records) + partition as f64 / written.len() as f64;
-        Ok(Self { mode, generation, per_second, due: written.iter().enumerate().map(due).collect(), producer, failure })
+        Ok(Self {
+            mode,
+            topic: mode.input_topic(),
+            generation,
+            per_second,
+            due: written.iter().enumerate().map(due).collect(),
+            producer,
+            failure,
+        })
     }
 
     fn partition_rate(&self) -> f64 {
@@ -169,17 +194,19 @@ impl TopicProducer {
     }
 
     fn write_until(&mut self, partition: usize, due: f64) -> Result<()> {
-        let topic = self.mode.input_topic();
         let written = self.due[partition] as u32;
         self.due[partition] = due.max(self.due[partition]);
-        for seq in written..due as u32 {
-            let unit = UnitId { source: source_of(self.generation, partition), seq };
-            let key = [unit.key()];
-            let value = unit.encode();
-            let record = BaseRecord::with_opaque_to(&topic, seq as usize).partition(partition as i32);
-            self.producer.send(record.key(&key).payload(&value)).map_err(|(error, _)| error)?;
-        }
-        Ok(())
+        let source = source_of(self.generation, partition);
+        (written..due as u32).try_for_each(|seq| self.write(partition, UnitId { source, seq }, None))
+    }
+
+    fn write(&self, partition: usize, unit: UnitId, headers: Option<OwnedHeaders>) -> Result<()> {
+        let (key, value) = ([unit.key()], unit.encode());
+        let record = BaseRecord::with_opaque_to(&self.topic, unit.seq as usize).partition(partition as i32);
+        Ok(self
+            .producer
+            .send(BaseRecord { headers, ..record.key(&key).payload(&value) })
+            .map_err(|(error, _)| error)?)
     }
 
     fn flush(&self) -> Result<()> {

@@ -79,6 +79,8 @@ impl WorkerProcesses {
     pub(crate) fn start(&mut self, worker: usize) -> Result<()> {
         let (config, process) = &mut self.workers[worker];
         config.incarnation += MAX_WORKERS;
+        // An earlier run in the same directory may have left one.
+        let _ = std::fs::remove_file(config.abort_notice());
         let log =
             File::create(config.directory.join(format!("worker-{worker}-incarnation-{}.log", config.incarnation)))?;
         let mut child = Command::new(&self.program)
@@ -112,6 +114,21 @@ impl WorkerProcesses {
             self.log_crash(worker, format_args!("ended by itself with {status}"));
         }
         Ok(())
+    }
+
+    /// Starts the workers again that a deadly record has aborted, and returns how many those are.
+    pub(crate) fn restart_aborted(&mut self) -> Result<u32> {
+        let mut count = 0;
+        for worker in 0..self.workers.len() {
+            let (config, Some(process)) = &mut self.workers[worker] else { continue };
+            let Some(status) = process.child.try_wait()? else { continue };
+            match config.abort_notice().exists() {
+                true => count += 1,
+                false => self.log_crash(worker, format_args!("ended by itself with {status}")),
+            }
+            self.start(worker)?;
+        }
+        Ok(count)
     }
 
     pub(crate) async fn freeze(&mut self, worker: usize, duration: Duration) -> Result<()> {

@@ -49,7 +49,10 @@ impl Injector<'_> {
         // Topics change only while all brokers are up. Otherwise there would be no telling whether a request to change
         // one took effect.
         let cluster_lock = Mutex::new(());
-        let at_workers = async |fault| self.inject_worker_fault(workers, fault).await;
+        let at_workers = async |fault: ScheduledFault| match fault.kind {
+            FaultKind::DeadlyRecord => self.inject_deadly_record(workers, input_producer, fault).await,
+            _ => self.inject_worker_fault(workers, fault).await,
+        };
         let at_brokers = async |fault| self.inject_broker_fault(brokers, fault).await;
         let at_network = async |fault| Ok(self.inject_network_fault(permanent_proxies, fault).await);
         let at_database = async |fault| Ok(self.inject_database_fault(database, fault).await);

@@ -1,5 +1,6 @@
 //! The faults: what they are, when they come, and how each is known to have fired.
 
+mod deadly_record;
 mod inject;
 mod network;
 mod schedule;
@@ -19,6 +20,8 @@ pub(crate) enum FaultKind {
     WorkerFreeze,
     MemberJoin,
     MemberLeave,
+    /// An input aborts every worker that handles it.
+    DeadlyRecord,
     BrokerKill,
     BrokerFreeze,
     LeaderMove,
@@ -35,13 +38,15 @@ pub(crate) enum FaultKind {
     HandlerError,
     Panic,
     DroppedFuture,
+    /// A handler or the handle pauses a listener, a topic or a partition.
+    Pause,
 }
 
 impl FaultKind {
     /// Whether the user's code causes this fault, as [planned](crate::workload::PlannedFault) for each unit. The
     /// schedule injects the other kinds.
     pub(crate) fn is_in_user_code(self) -> bool {
-        matches!(self, Self::HandlerError | Self::Panic | Self::DroppedFuture)
+        matches!(self, Self::HandlerError | Self::Panic | Self::DroppedFuture | Self::Pause)
     }
 
     pub(crate) fn is_broker_fault(self) -> bool {
@@ -55,7 +60,7 @@ impl FaultKind {
     pub(crate) fn can_hit(self, mode: Mode) -> bool {
         match self {
             Self::DatabaseCrash => mode.has_rows(),
-            Self::PartitionsAdded => mode.is_listener(),
+            Self::PartitionsAdded | Self::DeadlyRecord | Self::Pause => mode.is_listener(),
             // A listener with a journal would stall until someone resets the journal.
             Self::TopicRecreated => mode.is_listener() && !mode.has_rows(),
             _ => true,

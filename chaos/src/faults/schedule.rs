@@ -35,7 +35,7 @@ impl Component {
     /// The faults of one round. A kind that is listed twice comes twice as often.
     fn round_kinds(self) -> &'static [FaultKind] {
         match self {
-            Self::Workers => &[WorkerKill, WorkerFreeze, MemberJoin, MemberLeave],
+            Self::Workers => &[WorkerKill, WorkerFreeze, MemberJoin, MemberLeave, DeadlyRecord],
             Self::Brokers => &[BrokerKill, BrokerFreeze, LeaderMove, LeaderMove, ClusterOutage, VersionChange],
             Self::Network => &[CutConnections, LostReply, LostReply, LateRequest],
             Self::Database => &[DatabaseCrash],

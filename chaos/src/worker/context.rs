@@ -66,6 +66,17 @@ impl ModeContext {
         PlannedFault::of(self.config.seed, self.mode, unit)
     }
 
+    /// True for one attempt in a few seconds' worth. It goes by the count of attempts and not by the unit, which would
+    /// ask for the pause again each time that it is retried.
+    pub(super) fn is_pause_due(&self) -> bool {
+        let period = self.mode.per_second() * 2;
+        let is_due = self.attempt_counter.load(Ordering::Relaxed) % period == period - 1;
+        if is_due {
+            self.log_fault(FaultKind::Pause);
+        }
+        is_due
+    }
+
     /// Output 0 of a new attempt at `unit`.
     pub(super) fn new_attempt(&self, unit: UnitId, will_fail: bool) -> Output {
         let attempt_id = AttemptId {

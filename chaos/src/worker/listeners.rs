@@ -11,15 +11,18 @@ use kafka_tx::{
 use kafka_tx_sqlx::Db;
 use sqlx::Postgres;
 
+use super::pauses::pause_now_and_then;
 use super::{ModeContext, Phase, Protocol, SESSION_TIMEOUT, retry_start_up};
-use crate::workload::{Mode, Output, PlannedFault, UnitId};
+use crate::workload::{DEADLY_HEADER, Mode, Output, PlannedFault, UnitId};
 
 const HANDLER_DEADLINE: Duration = Duration::from_secs(2);
+const HANDLER_PAUSE: Duration = Duration::from_millis(200);
 
 pub(super) async fn run(context: &Arc<ModeContext>, kafka: &Kafka) {
     while let Some(listener) = retry_start_up(context, || listener(context, kafka).start()).await {
         let ended = tokio::select! {
             ended = listener.stopped() => ended,
+            failed = pause_now_and_then(context, &listener) => failed,
             () = context.wait_for_phase(Phase::Stopping) => listener.stop().await,
         };
         match ended {
@@ -55,7 +58,8 @@ fn listener(context: &Arc<ModeContext>, kafka: &Kafka) -> Listener {
         Mode::Alone => builder.commit_mode(CommitMode::Alone).concurrency(2).run(forward),
         Mode::Keys => builder.order(Order::Key).run(forward),
         Mode::Batches => builder.batching(Batching::per_poll().max_records(2_000)).run_batch(forward_batch),
-        Mode::Retries => builder.retry_topics(chain).run(forward),
+        // The limit is above the rate of the input, so it is reached whenever there is a backlog.
+        Mode::Retries => builder.rate_limit(context.mode.per_second() * 5).retry_topics(chain).run(forward),
         Mode::Journal => {
             builder.journal(context.database.clone()).order(Order::Key).concurrency(4).run(insert_and_forward)
         }
@@ -72,7 +76,12 @@ fn listener(context: &Arc<ModeContext>, kafka: &Kafka) -> Listener {
     }
 }
 
-fn unit_of(record: &Record) -> Result<UnitId> {
+/// Aborts the process if the record is deadly.
+fn unit_of(record: &Record, context: &ModeContext) -> Result<UnitId> {
+    if record.header(DEADLY_HEADER).is_some() {
+        std::fs::write(context.config.abort_notice(), "")?;
+        std::process::abort();
+    }
     record.value().and_then(UnitId::decode).context("not an input")
 }
 
@@ -82,10 +91,14 @@ async fn forward(
     State(context): State<Arc<ModeContext>>,
     tx: Tx,
 ) -> Result<()> {
-    let unit = unit_of(&record)?;
+    let unit = unit_of(&record, &context)?;
     // This wait gives later records the chance to overtake this one.
     if context.mode == Mode::Keys && unit.seq % 100 == 0 {
         tokio::time::sleep(Duration::from_millis(2)).await;
+    }
+    if context.is_pause_due() {
+        context.send(&tx, context.new_attempt(unit, true))?;
+        return Err(Failure::pause_listener(HANDLER_PAUSE, "a planned pause").into());
     }
     let planned_fault = context.planned_fault(unit);
     let output = Output {
@@ -110,7 +123,7 @@ async fn insert_and_forward(
     mut db: Db<Postgres>,
     tx: Tx,
 ) -> Result<()> {
-    let unit = unit_of(&record)?;
+    let unit = unit_of(&record, &context)?;
     let planned_fault = context.planned_fault(unit);
     let output = context.new_attempt(unit, planned_fault.fails(attempt));
     context.insert(&mut db, output).await?;
@@ -124,7 +137,7 @@ async fn forward_batch(
     context: State<Arc<ModeContext>>,
     tx: Tx,
 ) -> Result<()> {
-    let units = batch.iter().map(unit_of).collect::<Result<Vec<_>>>()?;
+    let units = batch.iter().map(|record| unit_of(record, &context)).collect::<Result<Vec<_>>>()?;
     let failing_index = units.iter().position(|&unit| context.planned_fault(unit).fails(attempt));
     units.iter().try_for_each(|&unit| context.send(&tx, context.new_attempt(unit, failing_index.is_some())))?;
     let Some(index) = failing_index else { return Ok(()) };

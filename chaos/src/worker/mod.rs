@@ -3,6 +3,7 @@
 mod callers;
 mod context;
 mod listeners;
+mod pauses;
 
 use std::io::stdin;
 use std::path::PathBuf;
@@ -55,6 +56,13 @@ pub(crate) struct WorkerConfig {
     pub(crate) protocol: Protocol,
     pub(crate) static_member: bool,
     pub(crate) transaction_timeout: Duration,
+}
+
+impl WorkerConfig {
+    /// The file that the worker creates before a deadly record aborts it. It tells that from any other abort.
+    pub(crate) fn abort_notice(&self) -> PathBuf {
+        self.directory.join(format!("incarnation-{}.aborted", self.incarnation))
+    }
 }
 
 /// How far a worker is with stopping. Each line on its standard input moves it on to the next phase.

@@ -39,6 +39,8 @@ pub(crate) enum Event {
     HookCalled(Mode, UnitId, ReportedOutcome),
     /// The mode's input topic is about to be deleted and created again.
     Deleted(Mode, Vec<DeletedPartition>),
+    /// This input aborts the worker that handles it, so it must be dead-lettered.
+    Deadly(Mode, UnitId),
     /// A fault in the user's code has fired.
     FaultFired(Mode, FaultKind, SystemTime),
     /// A worker has panicked or exited unexpectedly, or a listener or relay has stopped with an error.

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::event_log::{DeletedPartition, Event, EventLog, ReportedOutcome};
 pub(crate) use self::planned_fault::PlannedFault;
-pub(crate) use self::record::{AttemptId, KEYS_PER_PARTITION, Output, PROBE_KEY, UnitId};
+pub(crate) use self::record::{AttemptId, DEADLY_HEADER, KEYS_PER_PARTITION, Output, PROBE_KEY, UnitId};
 
 /// How many partitions an input topic is created with.
 pub(crate) const INPUT_PARTITIONS: i32 = 6;

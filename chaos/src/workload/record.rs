@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 
 /// How many keys each input partition has.
 pub(crate) const KEYS_PER_PARTITION: u32 = 61;
+/// The header of an input that aborts the worker which handles it.
+pub(crate) const DEADLY_HEADER: &str = "deadly";
 /// The key of a record that the restart measurement writes to an output topic, to see when readers get that far.
 pub(crate) const PROBE_KEY: &[u8] = b"probe";
 

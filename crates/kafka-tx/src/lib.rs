@@ -75,6 +75,8 @@ mod producer;
 mod record;
 mod recovery;
 mod security;
+#[cfg(test)]
+mod seeds;
 mod telemetry;
 mod template;
 mod transaction;
@@ -113,8 +115,8 @@ pub use kafka_tx_macros::transactional;
 pub use listener::HandlerService;
 pub use listener::{
     Attempt, Batch, BatchHandler, Batching, Call, Handler, Health, Interceptor, Key, Listener, ListenerBuilder,
-    ListenerEvent, ListenerHandle, Order, RecoveryHandler, ResetCause, RetryGroups, Router, Stall, StallKind, State,
-    Status,
+    ListenerEvent, ListenerHandle, MovedOffset, Order, RecoveryHandler, ResetCause, RetryGroups, Router, SeekTo, Stall,
+    StallKind, State, Status,
 };
 #[cfg(feature = "spring")]
 pub use load::SpringConfig;

@@ -1,9 +1,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
-use kafka_tx::{Batch, Batching, Json, Key, Null, Order, State, Status, Tx};
+use kafka_tx::{Batch, Batching, Json, Key, Null, Order, SeekTo, State, Status, Tx};
 use kafka_tx_test::{Harness, Message};
 
 type Prices = Arc<HashMap<String, u64>>;
@@ -39,4 +39,21 @@ async fn two_listeners_start_pause_and_stop_together() -> anyhow::Result<()> {
     harness.settle().await;
     assert_eq!(harness.read_committed("totals")[0].value_text(), "21");
     Ok(listeners.stop().await?)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_seek_has_the_last_hour_handled_again() -> anyhow::Result<()> {
+    let harness = Harness::new();
+    harness.write("quotes", [Message::new("1").with_timestamp_millis(1), Message::new("2")]);
+    let listener = harness.kafka().listener("totals", ["quotes"]).run_batch(total).start().await?;
+    harness.settle().await;
+
+    let an_hour_ago = SystemTime::now() - Duration::from_secs(3_600);
+    for moved in listener.seek(SeekTo::Time(an_hour_ago)).await? {
+        println!("{} goes on from offset {}", moved.partition, moved.to);
+    }
+
+    harness.settle().await;
+    assert_eq!(Vec::from_iter(harness.read_committed("totals").iter().map(Message::value_text)), ["3", "2"]);
+    Ok(())
 }

@@ -22,22 +22,24 @@ on_each_database!(
     a_moved_offset_or_a_recreated_topic_stalls_until_the_reset,
     a_topic_that_is_recreated_under_a_running_listener_stalls_until_the_reset,
     a_filter_that_rejects_a_journalled_record_loses_no_stored_send,
+    a_seek_neither_repeats_a_row_nor_passes_one_whose_sends_have_not_committed,
     a_journal_that_hangs_dead_letters_nothing,
     a_group_name_cannot_inject_sql_and_is_limited_to_255_bytes,
 );
 
-/// A `Kafka` whose only producer has been fenced, so that a listener's first commit fails.
-async fn fenced_kafka<DB: TestBackend>(fixture: &Fixture<DB>) -> Kafka {
+/// A listener whose only producer has been fenced, so that the commit of its first records fails.
+async fn fenced_listener<DB: TestBackend>(fixture: &Fixture<DB>) -> ListenerBuilder {
     let kafka = fixture.builder("a").max_cache(1).connect().await.unwrap();
     fixture.cluster.fence(&format!("{}-a.0", fixture.name)).await;
-    kafka
+    // The crash guard's mark would otherwise be the commit that fails.
+    fixture.listener(&kafka).crash_guard(None)
 }
 
 /// A listener that commits nothing in Kafka, since the returned transaction holds its only producer.
 async fn listener_that_cannot_commit<DB: TestBackend>(fixture: &Fixture<DB>) -> (ListenerBuilder, Transaction) {
     let kafka = fixture.builder("jammed").max_cache(1).connect().await.unwrap();
     let hog = kafka.transaction_manager().unwrap().begin().await.unwrap();
-    (fixture.listener(&kafka).journal(fixture.database.clone()).stop_timeout(millis(0)), hog)
+    (fixture.listener(&kafka).journal(fixture.database.clone()).crash_guard(None).stop_timeout(millis(0)), hog)
 }
 
 async fn wait_for_rows<DB: TestBackend>(fixture: &Fixture<DB>, count: usize) {
@@ -65,8 +67,7 @@ async fn after_a_fence_the_handler_is_skipped_and_its_sends_are_replayed<DB: Tes
     for mode in [CommitMode::Grouped, CommitMode::Alone] {
         let fixture = Fixture::<DB>::new().await;
         fixture.write_input(["a"]).await;
-        let listener =
-            fixture.listener(&fenced_kafka(fixture).await).journal(fixture.database.clone()).commit_mode(mode);
+        let listener = fenced_listener(fixture).await.journal(fixture.database.clone()).commit_mode(mode);
         let listener = listener.on_event(move |event| {
             if matches!(event, ListenerEvent::Rewound(_)) {
                 fixture.note("rewound");
@@ -303,4 +304,23 @@ async fn a_journal_that_hangs_dead_letters_nothing<DB: TestBackend>() {
     let _listener = listener.run(handler).start().await.unwrap();
     fixture.assert_final_state(&["a"]).await;
     assert!(fixture.notes().iter().filter(|note| *note == "commit").count() > 1);
+}
+
+async fn a_seek_neither_repeats_a_row_nor_passes_one_whose_sends_have_not_committed<DB: TestBackend>() {
+    let fixture = Fixture::<DB>::new().await;
+    fixture.write_input(["a"]).await;
+    let (jammed, held_producer) = listener_that_cannot_commit(fixture).await;
+    let jammed = fixture.start(jammed).await;
+    wait_for_rows(fixture, 1).await;
+    assert_fails(jammed.seek(SeekTo::End).await, ErrorKind::Config, "would lose its sends");
+
+    drop(held_producer);
+    fixture.assert_final_state(&["a"]).await;
+    assert_fails(jammed.seek(SeekTo::Start).await, ErrorKind::Config, "kafka-tx seek");
+    jammed.pause();
+    fixture.write_input(["passed over"]).await;
+    jammed.seek(SeekTo::End).await.unwrap();
+    fixture.write_input(["b"]).await;
+    jammed.resume();
+    fixture.assert_final_state(&["a", "b"]).await;
 }

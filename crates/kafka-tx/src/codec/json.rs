@@ -1,12 +1,12 @@
 //! JSON, with nothing about its type on the wire.
 
 use std::borrow::Cow;
-use std::ops::{Deref, DerefMut};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::decode::Decode;
+use super::deref::deref;
 use super::encode::Encode;
 use crate::error::BoxError;
 
@@ -14,19 +14,7 @@ use crate::error::BoxError;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Json<T>(pub T);
 
-impl<T> Deref for Json<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.0
-    }
-}
-
-impl<T> DerefMut for Json<T> {
-    fn deref_mut(&mut self) -> &mut T {
-        &mut self.0
-    }
-}
+deref!(Json to T);
 
 impl<T: Serialize> Encode for Json<T> {
     fn encode(&self) -> Result<Option<Cow<'_, [u8]>>, BoxError> {

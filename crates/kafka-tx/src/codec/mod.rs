@@ -2,6 +2,7 @@
 
 mod context;
 mod decode;
+mod deref;
 mod encode;
 mod java;
 mod json;
@@ -11,6 +12,7 @@ mod spring_json;
 pub(crate) use context::Envelope;
 pub use context::{Codecs, DecodeContext, EncodeContext, Part};
 pub use decode::Decode;
+pub(crate) use deref::deref;
 pub use encode::{Encode, Encoded};
 pub(crate) use encode::{LaterEncoding, ReadyEncoding};
 pub use json::Json;

@@ -1,13 +1,13 @@
 //! JSON with the header in which Spring's `JsonSerializer` names the Java class.
 
 use std::collections::BTreeMap;
-use std::ops::{Deref, DerefMut};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::context::{DecodeContext, EncodeContext, Part};
 use super::decode::Decode;
+use super::deref::deref;
 use super::encode::{Encode, Encoded};
 use crate::error::BoxError;
 
@@ -137,16 +137,4 @@ impl AsRef<str> for JavaClassName {
     }
 }
 
-impl<T> Deref for SpringJson<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.0
-    }
-}
-
-impl<T> DerefMut for SpringJson<T> {
-    fn deref_mut(&mut self) -> &mut T {
-        &mut self.0
-    }
-}
+deref!(SpringJson to T);

@@ -6,6 +6,8 @@ mod properties;
 mod settings;
 mod subscription;
 
+use std::time::{Duration, SystemTime};
+
 pub(crate) use access::{ConnectionConfig, Role};
 pub(crate) use checks::{MAX_DURATION, check_duration, check_name};
 pub(crate) use properties::{Properties, canonical_name};
@@ -52,6 +54,11 @@ pub enum OffsetReset {
     Earliest,
     /// At the end. That position is stored before anything is handled, so a failure cannot move it.
     Latest,
+    /// At the first record whose timestamp is this or later, or at the end if there is none. It must not be in the
+    /// future. That position too is stored before anything is handled.
+    Time(SystemTime),
+    /// The same for the time this long ago, as with Kafka's `auto.offset.reset=by_duration`.
+    Ago(Duration),
     /// Nowhere: the partition stalls until someone gives the group an offset. As with Kafka's `auto.offset.reset=none`,
     /// so does one whose next records have been deleted.
     None,

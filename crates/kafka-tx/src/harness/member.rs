@@ -1,5 +1,6 @@
 //! A consumer of the cluster in memory, which is the only member of its group.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::future::{BoxFuture, ready};
@@ -8,10 +9,14 @@ use super::state::{SharedState, fields};
 use crate::config::OffsetReset;
 use crate::error::Error;
 use crate::group::{ConsumerSnapshot, EndOffsets, GroupEvent};
-use crate::listener::cluster::{GroupMember, ReadFn, Response, WakeFn};
+use crate::listener::cluster::{GroupMember, PlannedMove, ReadFn, Response, WakeFn};
+use crate::listener::crash_mark::CrashMark;
+use crate::listener::seek::{LogOffsets, MovedOffset, SeekTo, start_millis};
 use crate::listener::{StartCommit, StartPosition};
 use crate::producer::{OffsetSource, Offsets, Producer, Reply};
-use crate::record::{ConsumerOffsets, Fetched, GroupOffset, Position, RecordChunk, RecordFields, TopicPartition};
+use crate::record::{
+    ConsumerOffsets, Fetched, GroupOffset, Position, Record, RecordChunk, RecordFields, TopicPartition,
+};
 
 /// Offsets that need no check, since the harness's groups never rebalance.
 struct MemoryOffsets(ConsumerOffsets);
@@ -52,15 +57,32 @@ impl MemoryMember {
         let (offset, commit) = match (self.committed(name), self.reset) {
             (Some(offset), _) => (offset, StartCommit::NotNeeded),
             (None, OffsetReset::Earliest) => (0, StartCommit::AfterReading),
-            (None, OffsetReset::Latest) => {
-                (self.state.lock().log(name).stable_end() as i64, StartCommit::BeforeReading)
+            (None, OffsetReset::Latest | OffsetReset::Time(_) | OffsetReset::Ago(_)) => {
+                let log = self.log_offsets(name, start_millis(self.reset));
+                (log.at_time.unwrap_or(log.end), StartCommit::BeforeReading)
             }
             (None, OffsetReset::None) => {
                 let error = Error::config("the group has no offset for it, and `offset_reset` is `None`");
                 return Err(error.in_partition(name.topic(), name.partition()));
             }
         };
-        Ok(StartPosition { position: Position::without_epoch(offset), commit, event: None })
+        Ok(StartPosition::new(Position::without_epoch(offset), commit))
+    }
+
+    fn log_offsets(&self, name: &TopicPartition, unix_millis: Option<i64>) -> LogOffsets {
+        let mut state = self.state.lock();
+        let log = state.log(name);
+        let end = log.stable_end();
+        let at_time = unix_millis.and_then(|millis| log.committed(0..end).find(|it| it.timestamp_millis() >= millis));
+        LogOffsets { start: 0, end: end as i64, at_time: at_time.map(Record::offset) }
+    }
+
+    fn moves(&self, partitions: Vec<TopicPartition>, to: SeekTo) -> Result<Vec<MovedOffset>, Error> {
+        let moved = |partition| {
+            let to = to.offset_in(&partition, self.log_offsets(&partition, to.unix_millis()?))?;
+            Ok(MovedOffset { from: self.committed(&partition), partition, to })
+        };
+        partitions.into_iter().map(moved).collect()
     }
 }
 
@@ -75,6 +97,18 @@ impl GroupMember for MemoryMember {
 
     fn seek_to_committed(&self, partitions: Vec<TopicPartition>) -> Response<Vec<Result<StartPosition, Error>>> {
         Box::pin(ready(Ok(partitions.iter().map(|name| self.start_position(name)).collect())))
+    }
+
+    fn check_seek(&self, partitions: Vec<TopicPartition>, to: SeekTo) -> Response<()> {
+        Box::pin(ready(self.moves(partitions, to).map(drop)))
+    }
+
+    fn plan_move(&self, partitions: Vec<TopicPartition>, to: SeekTo) -> Response<PlannedMove> {
+        let with_offsets = |moves: Vec<MovedOffset>| {
+            let positions = moves.iter().map(|it| (it.partition.clone(), Position::without_epoch(it.to))).collect();
+            PlannedMove { offsets: self.offsets_to_commit(positions, &BTreeMap::new()), moves }
+        };
+        Box::pin(ready(self.moves(partitions, to).map(with_offsets)))
     }
 
     fn open_reader(&self, name: TopicPartition, wake: WakeFn) -> Result<ReadFn, Error> {
@@ -103,7 +137,11 @@ impl GroupMember for MemoryMember {
         }))
     }
 
-    fn offsets_to_commit(&self, offsets: Vec<(TopicPartition, Position)>) -> Offsets {
+    fn offsets_to_commit(
+        &self,
+        offsets: Vec<(TopicPartition, Position)>,
+        _: &BTreeMap<TopicPartition, CrashMark>,
+    ) -> Offsets {
         let offsets =
             offsets.into_iter().map(|(name, position)| (name, GroupOffset { position, metadata: None })).collect();
         Arc::new(MemoryOffsets(ConsumerOffsets { group: self.group.clone(), member: None, offsets }))

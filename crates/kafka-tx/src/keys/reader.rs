@@ -10,8 +10,6 @@ use crate::error::Error;
 
 pub(crate) const COMMIT_MODES: &[(&str, CommitMode)] =
     &[("alone", CommitMode::Alone), ("grouped", CommitMode::Grouped)];
-pub(crate) const OFFSET_RESETS: &[(&str, OffsetReset)] =
-    &[("earliest", OffsetReset::Earliest), ("latest", OffsetReset::Latest), ("none", OffsetReset::None)];
 
 pub(crate) struct KeyReader<'b, 'a> {
     pub(crate) binder: &'b mut Binder<'a>,
@@ -25,6 +23,19 @@ pub(crate) fn positive_duration(value: &Value) -> Result<Duration, Error> {
 
 pub(crate) fn duration_or_zero(value: &Value) -> Result<Duration, Error> {
     value.duration_from(Duration::ZERO)
+}
+
+/// One of Kafka's values for `auto.offset.reset`, which include `by_duration:` (KIP-1106), or a time.
+pub(crate) fn offset_reset(value: &Value) -> Result<OffsetReset, Error> {
+    // A number with no unit would be taken for milliseconds, and so start at the end.
+    let has_unit = |duration: &&str| duration.ends_with(char::is_alphabetic);
+    if let Some(duration) = value.unquoted().strip_prefix("by_duration:").filter(has_unit) {
+        return value.with_text(duration).duration().map(OffsetReset::Ago);
+    }
+    let words = [("earliest", OffsetReset::Earliest), ("latest", OffsetReset::Latest), ("none", OffsetReset::None)];
+    let time = || value.unquoted().parse::<jiff::Timestamp>().ok().map(|time| OffsetReset::Time(time.into()));
+    let forms = "earliest, latest, none, by_duration:PT6H, or a time with its zone such as 2026-03-01T14:00Z";
+    value.choice(&words).ok().or_else(time).ok_or_else(|| value.expected(format_args!("one of {forms}")))
 }
 
 /// Applies `change` if there is a `value`.

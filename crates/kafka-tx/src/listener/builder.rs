@@ -143,8 +143,8 @@ impl<S: Clone + Send + Sync + 'static> ListenerBuilder<S> {
 
     /// Calls `handler` for each of this group's dead letters. [`retry_groups`](Self::retry_groups) says in which group.
     ///
-    /// It cannot feed itself: a letter that it keeps failing on is logged and passed over, and stays in its topic.
-    /// [`Letter`](crate::Letter) reads why a record failed.
+    /// If it keeps failing on a letter, that partition stalls and the letter is tried again, until it succeeds or
+    /// `kafka-tx skip` passes it over. [`Letter`](crate::Letter) reads why a record failed.
     pub fn dead_letter_handler<Args: 'static>(mut self, handler: impl Handler<Args, S>) -> Self {
         handler.add_requirements(&mut self.requirements);
         self.dead_letter_handler = Some(worker::record_handler(handler, self.state.clone()));
@@ -334,6 +334,21 @@ impl<S: Clone + Send + Sync + 'static> ListenerBuilder<S> {
         self.with(|config| config.stall_on_outage = stall)
     }
 
+    /// Gives a record to the recoverer once the process has died this many times in a row while that record alone was
+    /// running, as from an abort, a stack overflow or a lack of memory. The default is 3, and `None` turns the guard off.
+    ///
+    /// It takes up to three earlier crashes to single the record out. The guard keeps its count in the metadata of the
+    /// group's offsets, which costs one transaction before a partition's first record, and nothing from then on.
+    pub fn crash_guard(self, crashes: impl Into<Option<u32>>) -> Self {
+        self.with(|config| config.crash_limit = crashes.into())
+    }
+
+    /// Passes over a letter that the [`dead_letter_handler`](Self::dead_letter_handler) has used up its attempts on. It is
+    /// logged, and stays in its topic. Off by default, when its partition waits.
+    pub fn skip_failed_dead_letters(self, skip: bool) -> Self {
+        self.with(|config| config.skip_failed_dead_letters = skip)
+    }
+
     /// What becomes of a record that is given up on. The default is [`DeadLetters`](crate::DeadLetters).
     pub fn recoverer(self, recoverer: impl Recoverer) -> Self {
         self.with(|config| config.recoverer = Arc::new(recoverer))
@@ -431,6 +446,12 @@ impl<S: Clone + Send + Sync + 'static> ListenerBuilder<S> {
     /// Gives [`ListenerEvent::Idle`] whenever this long has passed with no record. Off by default.
     pub fn idle_after(self, period: impl Into<Option<Duration>>) -> Self {
         self.with(|it| it.idle_after = period.into())
+    }
+
+    /// Reports a record that has held its partition up for this long as a [stall](crate::StallKind::SlowRecord), with its
+    /// offset. The default is 60 s, or the `handler_deadline` if that is longer.
+    pub fn slow_record_after(self, period: Duration) -> Self {
+        self.with(|config| config.slow_record_after = Some(period))
     }
 
     /// Stops with [`Fenced`](crate::ErrorKind::Fenced), rather than start again from the group's offsets.

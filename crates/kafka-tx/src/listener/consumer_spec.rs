@@ -15,9 +15,10 @@ use crate::config::{OffsetReset, Subscription};
 use crate::error::Error;
 use crate::producer::ProducerPool;
 use crate::recovery::{
-    FailurePolicy, FinishedOffsets, GroupIdentity, ListenerIdentity, OutageGuard, RETRY_SUFFIX, Retries,
+    FailedAttempt, FailurePolicy, FinishedOffsets, GroupIdentity, ListenerIdentity, OutageGuard, RETRY_SUFFIX, Retries,
     RetryForwarder, RetryTopics, Skip,
 };
+use crate::transaction::Tx;
 
 /// A listener whose settings have been checked, and which has not started.
 pub(super) struct ListenerSpec {
@@ -40,7 +41,7 @@ pub(super) struct ConsumerSpec {
     pub(super) meter: Arc<ListenerMeter>,
     pub(super) journal: Option<Arc<JournalClient>>,
     /// False for the consumer of a retry or dead-letter topic.
-    is_main: bool,
+    pub(super) is_main: bool,
 }
 
 impl ListenerSpec {
@@ -82,8 +83,9 @@ impl ListenerSpec {
         let dead_letter_handler =
             self.dead_letter_handler.as_ref().filter(|_| reads.purpose == TopicPurpose::DeadLetters);
         if dead_letter_handler.is_some() {
+            config.reads_dead_letters = true;
             // A dead letter that its handler fails on is still in its topic, and there is nowhere else to send it.
-            config.recoverer = Arc::new(Skip);
+            config.recoverer = if config.skip_failed_dead_letters { Arc::new(Skip) } else { Arc::new(keep_waiting) };
             config.retry_topics = None;
             config.interceptors.clear();
             config.handler_kind = HandlerKind::Record;
@@ -131,6 +133,7 @@ impl ListenerSpec {
             backoff: config.backoff,
             declared_errors: config.declared_errors.clone(),
             outage_guard: OutageGuard::new(config.outage_limit),
+            may_give_up: !config.reads_dead_letters || config.skip_failed_dead_letters,
         };
         let journal = config
             .journal
@@ -170,6 +173,11 @@ impl ConsumerSpec {
         }
         Ok(partition_count)
     }
+}
+
+/// The recoverer of a dead-letter handler. It is called only for a letter that has killed the process.
+async fn keep_waiting(failed: FailedAttempt, _: Tx) -> Result<(), String> {
+    Err(format!("{failed}, and a dead letter has nowhere else to go"))
 }
 
 /// Two members of a group with the same `group.instance.id` would fence each other, so each later one gets a number.

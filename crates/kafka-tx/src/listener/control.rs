@@ -96,9 +96,14 @@ impl ControlChannel {
         *self.desired_state.borrow_and_update()
     }
 
-    pub(super) async fn desired_state_changed(&mut self) {
-        // This cannot fail, because `self` holds a sender.
-        let _ = self.desired_state.changed().await;
+    /// Waits until the user asks for another state, or pauses or resumes partitions.
+    pub(super) async fn changed(&mut self) {
+        // Neither can fail, because `self` holds their senders.
+        tokio::select! {
+            _ = self.desired_state.changed() => {}
+            // Waiting has marked the change as seen, which would hide it from `changed_paused_partitions`.
+            _ = self.paused_partitions.changed() => self.paused_partitions.mark_changed(),
+        }
     }
 
     /// If the status has changed, calls `on_change` and then makes it visible to the handle.

@@ -57,6 +57,17 @@ pub enum ListenerEvent {
         /// How many such records there are.
         records: usize,
     },
+    /// The partition's last owner died, or lost the partition, without replacing the mark of the
+    /// [crash guard](crate::ListenerBuilder::crash_guard).
+    #[non_exhaustive]
+    Crashed {
+        /// The partition that has been assigned.
+        partition: TopicPartition,
+        /// The offset that it is read from.
+        offset: i64,
+        /// How many times in a row that has happened while the record at `offset` ran alone. 0 if others were running too.
+        times_alone: u32,
+    },
     /// It has had no record for another [`idle_after`](crate::ListenerBuilder::idle_after).
     Idle,
     /// Its status has changed to this.
@@ -80,6 +91,8 @@ pub enum ResetCause {
         /// The offset that the group had reached.
         from: i64,
     },
+    /// The program has asked for a [seek](crate::ListenerHandle::seek).
+    Seek,
 }
 
 /// Sees each attempt at each record, in the handler's task. A panic in it fails the attempt.

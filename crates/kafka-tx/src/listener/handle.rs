@@ -1,17 +1,22 @@
-//! Starting, pausing and stopping listeners.
+//! Starting, pausing, seeking and stopping listeners.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::pin::pin;
 use std::sync::Arc;
 
+use tokio::sync::oneshot;
+
 use super::consumer_spec::{ListenerSpec, make_static_member_ids_unique};
 use super::control::{Channels, ControlChannel, DesiredState, request_state};
 use super::driver::Driver;
+use super::driver_event::{DriverEvent, DriverSender, SeekRequest};
 use super::health::{DriverHealth, Health};
 use super::paused_partitions::PausedPartitions;
+use super::seek::{MovedOffset, SeekTo};
 use super::status::Status;
 use crate::config::Subscription;
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::record::TopicPartition;
 
 /// One or more listeners that are ready to start. They start, pause and stop together, and if one fails, all stop.
@@ -42,17 +47,19 @@ impl Listener {
         for spec in &specs {
             partition_counts.push(spec.prepare().await?);
         }
-        let subscriptions = specs.iter().map(|spec| spec.config.consumer.subscription.clone()).collect();
         let mut drivers = Vec::new();
+        let mut consumers = Vec::new();
         for (spec, partition_count) in specs.into_iter().zip(partition_counts) {
-            drivers.push(Driver::join_group(spec, partition_count).await?);
+            let (subscription, is_main) = (spec.config.consumer.subscription.clone(), spec.is_main);
+            let driver = Driver::join_group(spec, partition_count).await?;
+            consumers.push(ConsumerHandle { subscription, is_main, health: driver.health(), sender: driver.sender() });
+            drivers.push(driver);
         }
         let channels = Channels::new(drivers.len());
-        let health = drivers.iter().map(Driver::health).collect();
         for (index, driver) in drivers.into_iter().enumerate() {
             tokio::spawn(driver.run(ControlChannel::new(index, &channels)));
         }
-        Ok(ListenerHandle(Arc::new(Controls { channels, subscriptions, health })))
+        Ok(ListenerHandle(Arc::new(Controls { channels, consumers })))
     }
 
     /// Runs until `signal` completes, such as `tokio::signal::ctrl_c()`, and then [stops](ListenerHandle::stop).
@@ -88,12 +95,34 @@ impl fmt::Debug for Listener {
 #[must_use = "the listener stops when its handle is dropped"]
 pub struct ListenerHandle(Arc<Controls>);
 
-/// The lists have an entry for each driver.
 #[derive(Debug)]
 struct Controls {
     channels: Channels,
-    subscriptions: Vec<Subscription>,
-    health: Vec<Arc<DriverHealth>>,
+    /// In the order of the channels' lists.
+    consumers: Vec<ConsumerHandle>,
+}
+
+#[derive(Debug)]
+struct ConsumerHandle {
+    subscription: Subscription,
+    /// False for the consumer of a retry or dead-letter topic.
+    is_main: bool,
+    health: Arc<DriverHealth>,
+    sender: DriverSender,
+}
+
+impl ConsumerHandle {
+    async fn ask<Reply>(
+        &self,
+        event: fn(SeekRequest<Reply>) -> DriverEvent,
+        partitions: Vec<TopicPartition>,
+        to: SeekTo,
+    ) -> Result<Reply, Error> {
+        let (reply, answer) = oneshot::channel();
+        self.sender.send(event(SeekRequest { partitions, to, reply }));
+        let message = "the listener has stopped, so no offset has been moved. Use `kafka-tx seek` for a stopped group";
+        answer.await.unwrap_or_else(|_| Err(Error::new(ErrorKind::Rebalanced, message)))
+    }
 }
 
 impl ListenerHandle {
@@ -104,7 +133,7 @@ impl ListenerHandle {
 
     /// What to tell liveness and readiness probes. It asks nothing of Kafka, and never waits.
     pub fn health(&self) -> Health {
-        Health::combined(self.0.health.iter().map(Arc::as_ref).zip(self.0.channels.statuses.borrow().iter()))
+        Health::combined(self.0.consumers.iter().map(|it| &*it.health).zip(self.0.channels.statuses.borrow().iter()))
     }
 
     /// Waits until the status meets `condition`, or the listener has stopped, and returns that status.
@@ -134,7 +163,7 @@ impl ListenerHandle {
 
     /// The partitions that the group has given this instance, those of its retry topics included, in order.
     pub fn assignment(&self) -> Vec<TopicPartition> {
-        let all: std::collections::BTreeSet<_> = self.0.channels.assignments.lock().iter().flatten().cloned().collect();
+        let all: BTreeSet<_> = self.0.channels.assignments.lock().iter().flatten().cloned().collect();
         all.into_iter().collect()
     }
 
@@ -166,13 +195,76 @@ impl ListenerHandle {
     }
 
     fn change_pauses(&self, topic: &str, change: impl FnOnce(&mut PausedPartitions)) -> Result<(), Error> {
-        if self.0.subscriptions.iter().all(|subscription| subscription.matching(vec![topic.to_owned()]).is_empty()) {
-            return Err(Error::config(format!("the listener does not read {topic:?}: name one of its topics")));
-        }
+        self.check_reads(topic)?;
         self.0.channels.paused_partitions.send_modify(change);
-        // The drivers wait for this channel alone.
-        self.0.channels.desired_state.send_modify(|_| {});
         Ok(())
+    }
+
+    fn check_reads(&self, topic: &str) -> Result<(), Error> {
+        match self.0.consumers.iter().all(|it| it.subscription.matching(vec![topic.to_owned()]).is_empty()) {
+            true => Err(Error::config(format!("the listener does not read {topic:?}: name one of its topics"))),
+            false => Ok(()),
+        }
+    }
+
+    /// Moves the partitions that this instance has, other than those of its retry and dead-letter topics.
+    ///
+    /// Their running records finish and commit first, within the [`stop_timeout`](crate::ListenerBuilder::stop_timeout). The
+    /// new offsets then commit in one transaction, or in one for each listener that was joined with [`and`](Listener::and),
+    /// so they outlast a restart. Records that are read again are handled again, and their sends are repeated. A paused
+    /// partition stays paused.
+    ///
+    /// Cancelling this may or may not cancel the seek.
+    ///
+    /// # Errors
+    ///
+    /// - [`Config`](ErrorKind::Config) for a time in the future, or an offset that is not in the log. Also if a
+    ///   [`journal`](crate::ListenerBuilder::journal) would be moved back, or past a record whose sends have not committed.
+    /// - [`Rebalanced`](ErrorKind::Rebalanced) if this instance has no such partition, or loses one meanwhile.
+    /// - Those of a commit. Only after [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) can the offsets have moved.
+    pub async fn seek(&self, to: SeekTo) -> Result<Vec<MovedOffset>, Error> {
+        self.seek_where("any partition", to, |consumer, _| consumer.is_main).await
+    }
+
+    /// Like [`seek`](Self::seek), for one topic, which may be a retry or dead-letter topic. Its errors are the same.
+    pub async fn seek_topic(&self, topic: &str, to: SeekTo) -> Result<Vec<MovedOffset>, Error> {
+        self.check_reads(topic)?;
+        self.seek_where(&format!("any partition of {topic:?}"), to, |_, name| name.topic() == topic).await
+    }
+
+    /// Like [`seek_topic`](Self::seek_topic), for one partition. Its errors are the same.
+    pub async fn seek_partition(&self, topic: &str, partition: i32, to: SeekTo) -> Result<Vec<MovedOffset>, Error> {
+        self.check_reads(topic)?;
+        let wanted = TopicPartition::new(topic, partition);
+        self.seek_where(&wanted.to_string(), to, |_, name| *name == wanted).await
+    }
+
+    async fn seek_where(
+        &self,
+        description: &str,
+        to: SeekTo,
+        is_chosen: impl Fn(&ConsumerHandle, &TopicPartition) -> bool,
+    ) -> Result<Vec<MovedOffset>, Error> {
+        to.unix_millis()?;
+        let assignments = self.0.channels.assignments.lock().clone();
+        let mut chosen = Vec::new();
+        for (consumer, assignment) in self.0.consumers.iter().zip(assignments) {
+            let partitions = Vec::from_iter(assignment.into_iter().filter(|name| is_chosen(consumer, name)));
+            chosen.extend((!partitions.is_empty()).then_some((consumer, partitions)));
+        }
+        if chosen.is_empty() {
+            let fix = "wait until its `assignment` does, or stop the group and use `kafka-tx seek`";
+            return Err(Error::new(ErrorKind::Rebalanced, format!("this instance does not have {description}: {fix}")));
+        }
+        // A destination that is wrong for one partition must not disturb any of them.
+        for (consumer, partitions) in &chosen {
+            consumer.ask(DriverEvent::CheckSeek, partitions.clone(), to).await?;
+        }
+        let mut moves = Vec::new();
+        for (consumer, partitions) in chosen {
+            moves.extend(consumer.ask(DriverEvent::Seek, partitions, to).await?);
+        }
+        Ok(moves)
     }
 
     /// Starts no more records, cuts back-offs short, commits what finishes within the

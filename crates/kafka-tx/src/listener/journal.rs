@@ -12,7 +12,9 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 
+use super::commands;
 use super::event::ListenerEvent;
+use super::seek::MovedOffset;
 use crate::error::{BoxError, Error, ErrorKind, Failure};
 use crate::record::{EncodedRecord, Position, Record, TopicPartition};
 use crate::telemetry::warn_bounded;
@@ -144,11 +146,34 @@ impl JournalClient {
         let message = format!(
             "the journal of {name} in the group {:?} {problem}. An instance that has just lost the partition sees this \
              for a moment. If it lasts, the topic was recreated or truncated, or the group's offsets were moved back: \
-             reset the journal for that topic to handle its records afresh. But if another Kafka cluster has a group \
+             run `kafka-tx journal reset` to handle that topic's records afresh, or `kafka-tx seek` to go forward again. But if another Kafka cluster has a group \
              and a topic with these names in this database, give this one a journal namespace instead",
             self.group
         );
         Error::config(message).in_partition(name.topic(), name.partition()).at_offset(record.offset()).into()
+    }
+
+    /// Refuses a seek that would make the journal and the group's offset disagree.
+    pub(super) async fn check_move(&self, MovedOffset { partition, from, to }: &MovedOffset) -> Result<(), Error> {
+        let from = from.unwrap_or(0);
+        let page = self.journal.read_boxed(self.key(partition), from.min(*to)..=*to).await;
+        let page = page.map_err(|cause| Error::caused_by(ErrorKind::Unavailable, "cannot read the journal", cause))?;
+        let passed_over = page.entries.iter().map(|entry| entry.offset).filter(|offset| offset < to).min();
+        let message = if *to < from.max(page.floor) {
+            format!(
+                "the journal keeps the rows of {partition}'s records from being written twice, so a running listener \
+                 cannot go back to offset {to}. To reset the journal too, {}",
+                commands::seek(&self.group, partition, &format!("--to-offset {to}"))
+            )
+        } else if let Some(offset) = passed_over {
+            format!(
+                "the record at offset {offset} of {partition} has its rows in the database, and going on from {to} would \
+                 lose its sends. Seek when the listener has committed it"
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Error::config(message).in_partition(partition.topic(), partition.partition()).at_offset(*to))
     }
 
     /// Adds `records` to the journal in `tx`'s database transaction. The first record's entry carries the sends of all

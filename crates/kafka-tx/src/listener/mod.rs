@@ -5,9 +5,11 @@
 
 mod builder;
 pub(crate) mod cluster;
+mod commands;
 mod config;
 mod consumer_spec;
 mod control;
+pub(crate) mod crash_mark;
 mod driver;
 mod driver_event;
 mod engine;
@@ -19,6 +21,7 @@ mod health;
 mod journal;
 mod paused_partitions;
 pub(crate) mod retry_groups;
+pub(crate) mod seek;
 mod status;
 mod telemetry;
 mod worker;
@@ -39,4 +42,5 @@ pub use handler::{
     Router, State, StopSignal,
 };
 pub use health::Health;
+pub use seek::{MovedOffset, SeekTo};
 pub use status::{Stall, StallKind, Status};

@@ -56,6 +56,8 @@ pub struct Stall {
     pub kind: StallKind,
     /// The partition that waits, unless all of them do.
     pub partition: Option<TopicPartition>,
+    /// The offset at which it waits, if one record or one position is the cause.
+    pub offset: Option<i64>,
     /// The cause, for people to read.
     pub reason: String,
 }
@@ -69,7 +71,7 @@ pub enum StallKind {
     /// Where to read from is not known: another transaction is still open, or the group's offset is missing or is not
     /// in the log.
     Offsets,
-    /// The handler fails with a transient error.
+    /// The handler fails with a transient error, or a dead-letter handler keeps failing.
     Handler,
     /// The [outage guard](crate::ListenerBuilder::outage_guard) has tripped.
     Outage,
@@ -81,19 +83,23 @@ pub enum StallKind {
     Commit,
     /// The handler has asked for a [pause](crate::Failure::pause_listener). The listener stays ready.
     Pause,
+    /// One record has been in its handler, or between attempts, for [a long time](crate::ListenerBuilder::slow_record_after).
+    /// The listener stays ready.
+    SlowRecord,
 }
 
 impl Stall {
     pub(super) fn new(kind: StallKind, partition: Option<TopicPartition>, reason: String) -> Self {
-        Self { kind, partition, reason }
+        Self { kind, partition, offset: None, reason }
     }
 }
 
 impl fmt::Display for Stall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.partition {
-            Some(partition) => write!(f, "{partition} waits: {}", self.reason),
-            None => f.write_str(&self.reason),
+        match (&self.partition, self.offset) {
+            (Some(partition), Some(offset)) => write!(f, "{partition} waits at offset {offset}: {}", self.reason),
+            (Some(partition), None) => write!(f, "{partition} waits: {}", self.reason),
+            (None, _) => f.write_str(&self.reason),
         }
     }
 }

@@ -143,6 +143,12 @@ impl FailureCause {
         Self::Handler(TypedError::new("kafka_tx::HandlerTimedOut", error))
     }
 
+    /// The process has died this many times in a row while the record alone was running.
+    pub(crate) fn crashed(times: u32) -> Self {
+        let error = format!("the process died {times} times in a row while it handled only this record").into();
+        Self::Handler(TypedError::new("kafka_tx::ProcessCrashed", error))
+    }
+
     pub(super) fn parts(&self) -> impl Iterator<Item = &TypedError> {
         let parts = match self {
             Self::Handler(part) => [Some(part), None],

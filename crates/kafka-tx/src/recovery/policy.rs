@@ -103,6 +103,8 @@ pub(crate) struct FailurePolicy {
     pub(crate) backoff: Backoff,
     pub(crate) declared_errors: Vec<DeclaredError>,
     pub(crate) outage_guard: OutageGuard,
+    /// False for a dead-letter handler, whose records have nowhere else to go. They stall instead of being recovered.
+    pub(crate) may_give_up: bool,
 }
 
 /// Which of the user's code has failed.
@@ -168,8 +170,12 @@ impl FailurePolicy {
         if let Some(wait) = failed.cause.pause() {
             return Decision::RetryAfter(wait);
         }
-        if call == FailedCall::Recoverer || failed.severity == Severity::Permanent {
+        let stall = || Decision::Stall(self.backoff.wait(failed.failures));
+        if call == FailedCall::Recoverer {
             return Decision::Recover;
+        }
+        if failed.severity == Severity::Permanent {
+            return if self.may_give_up { Decision::Recover } else { stall() };
         }
         if failed.severity == Severity::Unmarked && call != FailedCall::WholeBatch {
             *mark = Some(self.outage_guard.count_failure(*mark));
@@ -179,14 +185,14 @@ impl FailurePolicy {
             _ => catch_unwind(AssertUnwindSafe(|| self.after_rollback.decide(failed))).ok(),
         };
         match (failed.severity, verdict) {
-            (Severity::Unmarked, Some(Verdict::Recover)) => {
+            (Severity::Unmarked, Some(Verdict::Recover)) if self.may_give_up => {
                 let is_allowed = mark.is_none_or(|mark| self.outage_guard.try_allow_recovery(mark));
                 if is_allowed { Decision::Recover } else { Decision::HoldForOutage }
             }
             (Severity::Unmarked, Some(Verdict::Retry(wait))) => Decision::Retry(wait.min(MAX_DURATION)),
             (_, Some(Verdict::Retry(wait))) => Decision::Stall(wait.min(MAX_DURATION)),
             // A transient failure is never recovered, and neither is one about which `after_rollback` has panicked.
-            _ => Decision::Stall(self.backoff.wait(failed.failures)),
+            _ => stall(),
         }
     }
 
@@ -216,6 +222,7 @@ impl FailurePolicy {
             backoff: Backoff::default(),
             declared_errors: Vec::new(),
             outage_guard: OutageGuard::default(),
+            may_give_up: true,
         }
     }
 }

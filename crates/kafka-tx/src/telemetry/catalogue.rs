@@ -33,6 +33,7 @@ catalogue! {
     DELETED: Counter = "kafka_tx_deleted_offsets_total", "Offsets whose records were deleted before they were read.";
     RESETS: Counter = "kafka_tx_offset_resets_total", "Partitions that did not start at the group's offset, by cause.";
     REWINDS: Counter = "kafka_tx_rewinds_total", "Returns to the group's offsets after a fence or an unknown outcome.";
+    CRASHES: Counter = "kafka_tx_crashes_total", "Partitions whose last owner died while the crash guard watched them.";
     REBALANCES: Counter = "kafka_tx_rebalances_total", "Times that partitions were assigned, revoked or lost.";
     LISTENERS: Gauge = "kafka_tx_listeners", "Listeners, by status.";
     STALLS: Gauge = "kafka_tx_stalls", "Things that a listener is waiting for, by kind.";

@@ -47,7 +47,7 @@ async fn after_a_broker_has_lost_records_those_written_in_their_place_are_read_o
         let listener = if restarts { start(&proxied).await } else { listener };
         if keeps_epoch {
             let says_why =
-                |stall: &Stall| stall.reason.contains("offset 100") && stall.reason.contains("--reset-offsets");
+                |stall: &Stall| stall.reason.contains("offset 100") && stall.reason.contains("kafka-tx seek");
             listener.wait_for(|status| matches!(status, Status::Stalled(stalls) if stalls.iter().any(says_why))).await;
             return assert_eq!(proxied.offsets().await, [Some(100)]);
         }
@@ -67,7 +67,7 @@ async fn an_offset_past_the_end_with_no_epoch_stalls_until_it_is_moved_even_if_t
     proxied.write_input(["a"]).await;
     proxied.cluster.commit_offset(&proxied.group, &proxied.input, 0, 3, "").await;
     let is_stalled = async |listener: &ListenerHandle| {
-        let says_why = |stall: &Stall| stall.reason.contains("offset 3") && stall.reason.contains("--reset-offsets");
+        let says_why = |stall: &Stall| stall.reason.contains("offset 3") && stall.reason.contains("kafka-tx seek");
         listener.wait_for(|status| matches!(status, Status::Stalled(stalls) if stalls.iter().any(says_why))).await;
     };
     let listener = start(&proxied).await;

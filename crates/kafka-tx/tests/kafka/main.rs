@@ -21,6 +21,8 @@ mod listener {
     mod retry_groups;
     mod retry_topic_names;
     mod retry_topics;
+    mod running_records;
+    mod seeking;
     mod start_up;
 }
 

@@ -19,7 +19,32 @@ pub(crate) struct LogRange {
     pub(crate) end: Position,
 }
 
+impl LogRange {
+    /// The leader epoch is known only for the end.
+    pub(crate) fn position_at(&self, offset: i64) -> Position {
+        if offset == self.end.offset { self.end } else { Position::without_epoch(offset) }
+    }
+}
+
 impl Consumer {
+    /// Each partition's first offset whose timestamp is `unix_millis` or later, or `None` if it has no such record.
+    /// Partitions whose leaders have not answered are left out.
+    pub(crate) fn offsets_at_time(
+        &self,
+        names: &[TopicPartition],
+        unix_millis: i64,
+        timeout: Duration,
+    ) -> BTreeMap<TopicPartition, Option<i64>> {
+        if names.is_empty() {
+            return BTreeMap::new();
+        }
+        let answers = metadata::list_offsets(&self.inner().client, names, unix_millis, timeout).unwrap_or_default();
+        answers
+            .into_iter()
+            .filter_map(|(name, answer)| Some((name, answer.ok()?.map(|it| it.position.offset))))
+            .collect()
+    }
+
     /// Resolves `RD_KAFKA_OFFSET_BEGINNING` or `RD_KAFKA_OFFSET_END` for each partition. The result is empty if the
     /// request to any one leader fails.
     pub(super) fn list_offsets<'a>(

@@ -230,7 +230,7 @@ impl PartitionBuffer {
 fn read_error(message: &Message, code: RDKafkaRespErr) -> Error {
     let offset = message.raw().offset;
     let code = Code::from(code);
-    let recovery_action = "To skip it, stop the group and move its offset past it";
+    let recovery_action = "To skip it, stop the group and move its offset past it with `kafka-tx seek --to-offset`";
     let reason = match code {
         Code::AutoOffsetReset => {
             format!("the partition's leader rejects the offset that the consumer has reached: {}", message.reason())

@@ -1,5 +1,6 @@
 //! A member of a consumer group on a real cluster.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -11,13 +12,15 @@ use super::blocking::blocking;
 use super::maintenance;
 use super::replaceable::ReplaceableConsumer;
 use super::siblings::{Sibling, Siblings};
-use super::start_offsets::StartOffsets;
-use super::traits::{GroupMember, ReadFn, Response, WakeFn};
+use super::start_offsets::{StartOffsets, find_positions};
+use super::traits::{GroupMember, PlannedMove, ReadFn, Response, WakeFn};
 use crate::client::{Consumer, ConsumerSignals, PartitionReader};
 use crate::error::Error;
 use crate::group::{ConsumerSnapshot, GroupEvent};
 use crate::listener::config::ListenerConfig;
+use crate::listener::crash_mark::CrashMark;
 use crate::listener::engine::StartPosition;
+use crate::listener::seek::SeekTo;
 use crate::producer::{OffsetSource, Offsets, Producer, ProducerPool};
 use crate::record::{ConsumerOffsets, GroupOffset, Position, TopicPartition};
 use crate::wire::TlsSettings;
@@ -80,13 +83,31 @@ impl GroupMember for KafkaMember {
         blocking(move || start_offsets.seek_to_committed(&*get_consumer()?, &partitions))
     }
 
+    fn check_seek(&self, partitions: Vec<TopicPartition>, to: SeekTo) -> Response<()> {
+        let consumer = self.consumer.current();
+        blocking(move || find_positions(&*consumer?, &partitions, to).map(drop))
+    }
+
+    fn plan_move(&self, partitions: Vec<TopicPartition>, to: SeekTo) -> Response<PlannedMove> {
+        let (consumer, group) = (self.consumer.current(), self.group.clone());
+        let start_offsets = Arc::clone(&self.start_offsets);
+        blocking(move || {
+            let (moves, offsets) = start_offsets.plan_move(&*consumer.clone()?, &partitions, to)?.into_iter().unzip();
+            Ok(PlannedMove { moves, offsets: Arc::new(MemberOffsets { consumer, group, offsets }) })
+        })
+    }
+
     fn open_reader(&self, partition: TopicPartition, wake: WakeFn) -> Result<ReadFn, Error> {
         let mut reader = PartitionReader::open(self.consumer.current()?, partition, wake)?;
         Ok(Box::new(move || reader.read()))
     }
 
-    fn offsets_to_commit(&self, offsets: Vec<(TopicPartition, Position)>) -> Offsets {
-        let offsets = self.start_offsets.with_metadata(offsets);
+    fn offsets_to_commit(
+        &self,
+        offsets: Vec<(TopicPartition, Position)>,
+        crash_marks: &BTreeMap<TopicPartition, CrashMark>,
+    ) -> Offsets {
+        let offsets = self.start_offsets.with_metadata(offsets, crash_marks);
         Arc::new(MemberOffsets { consumer: self.consumer.current(), group: self.group.clone(), offsets })
     }
 

@@ -15,6 +15,6 @@ pub(crate) use brokers::Brokers;
 pub(super) use producer::{ListenerProducer, PRODUCER_WAIT};
 pub(crate) use required_topics::RequiredTopics;
 pub(super) use required_topics::recovery_topics;
-pub(crate) use traits::{Cluster, GroupMember, ReadFn};
+pub(crate) use traits::{Cluster, GroupMember, PlannedMove, ReadFn};
 #[cfg(feature = "harness")]
 pub(crate) use traits::{Response, WakeFn};

@@ -1,5 +1,6 @@
 //! What a listener needs from Kafka: a cluster to inspect, and a consumer in a group.
 
+use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::sync::Arc;
 
@@ -10,8 +11,10 @@ use crate::client::groups::GroupState;
 use crate::error::Error;
 use crate::group::{ConsumerSnapshot, GroupEvent};
 use crate::listener::config::ListenerConfig;
+use crate::listener::crash_mark::CrashMark;
 use crate::listener::engine::StartPosition;
 use crate::listener::retry_groups::RetryPlan;
+use crate::listener::seek::{MovedOffset, SeekTo};
 use crate::producer::Offsets;
 use crate::record::{Fetched, Position, TopicPartition};
 
@@ -22,6 +25,12 @@ pub(crate) type WakeFn = Box<dyn Fn() + Send + Sync>;
 /// Returns a partition's next records without blocking. After it has returned `None`, its `WakeFn` is called when there
 /// are more.
 pub(crate) type ReadFn = Box<dyn FnMut() -> Option<Fetched> + Send>;
+
+pub(crate) struct PlannedMove {
+    pub(crate) moves: Vec<MovedOffset>,
+    /// Committing these makes the moves.
+    pub(crate) offsets: Offsets,
+}
 
 pub(crate) trait Cluster: Debug + Send + Sync {
     /// The cluster's id. The harness has none.
@@ -62,10 +71,20 @@ pub(crate) trait GroupMember: Send {
     /// longer in the log, it chooses another position or fails.
     fn seek_to_committed(&self, partitions: Vec<TopicPartition>) -> Response<Vec<Result<StartPosition, Error>>>;
 
+    /// Fails if one of the partitions has no such position.
+    fn check_seek(&self, partitions: Vec<TopicPartition>, to: SeekTo) -> Response<()>;
+
+    /// Finds the offsets that a seek leads to. It moves nothing.
+    fn plan_move(&self, partitions: Vec<TopicPartition>, to: SeekTo) -> Response<PlannedMove>;
+
     fn open_reader(&self, partition: TopicPartition, wake: WakeFn) -> Result<ReadFn, Error>;
 
     /// Binds the offsets to this member, so that the group rejects them if it has been removed by then (KIP-447).
-    fn offsets_to_commit(&self, offsets: Vec<(TopicPartition, Position)>) -> Offsets;
+    fn offsets_to_commit(
+        &self,
+        offsets: Vec<(TopicPartition, Position)>,
+        crash_marks: &BTreeMap<TopicPartition, CrashMark>,
+    ) -> Offsets;
 
     fn snapshot(&self, partitions: Vec<TopicPartition>) -> BoxFuture<'static, ConsumerSnapshot>;
 

@@ -12,11 +12,14 @@ use std::time::Duration;
 use super::options::{Batching, HandlerKind, Order, RetryGroups};
 use crate::backoff::Backoff;
 use crate::client::ConsumerConfig;
-use crate::config::{CommitMode, GroupProtocol, KafkaConfig, PoolSize, Subscription, check_duration, check_name};
+use crate::config::{
+    CommitMode, GroupProtocol, KafkaConfig, OffsetReset, PoolSize, Subscription, check_duration, check_name,
+};
 use crate::error::Error;
-use crate::keys::reader::{COMMIT_MODES, KeyReader, OFFSET_RESETS, apply_if_some, duration_or_zero, positive_duration};
+use crate::keys::reader::{COMMIT_MODES, KeyReader, apply_if_some, duration_or_zero, offset_reset, positive_duration};
 use crate::keys::value::Value;
 use crate::listener::event::{EventObserver, Interceptor};
+use crate::listener::seek::past_unix_millis;
 use crate::recovery::{AfterRollback, AnyRecoverer, DeadLetters, DeclaredError, Retries, RetryTopics};
 use crate::transaction::{AnyJournal, AnyResource};
 
@@ -64,14 +67,19 @@ pub(crate) struct ListenerConfig {
     pub(crate) declared_errors: Vec<DeclaredError>,
     pub(crate) outage_limit: Option<u32>,
     pub(crate) stall_on_outage: bool,
+    pub(crate) crash_limit: Option<u32>,
     pub(crate) recoverer: Arc<dyn AnyRecoverer>,
     pub(crate) retry_topics: Option<RetryTopics>,
     pub(crate) retry_groups: Option<RetryGroups>,
     pub(crate) has_dead_letter_handler: bool,
+    /// Set only in the copy for the consumer that runs the dead-letter handler.
+    pub(crate) reads_dead_letters: bool,
+    pub(crate) skip_failed_dead_letters: bool,
     pub(crate) create_topics: bool,
 
     pub(crate) observers: Vec<EventObserver>,
     pub(crate) idle_after: Option<Duration>,
+    pub(crate) slow_record_after: Option<Duration>,
     pub(crate) stop_when_fenced: bool,
     pub(crate) stop_timeout: Duration,
 }
@@ -105,13 +113,17 @@ impl Default for ListenerConfig {
             declared_errors: Vec::new(),
             outage_limit: Some(10),
             stall_on_outage: false,
+            crash_limit: Some(3),
             recoverer: Arc::new(DeadLetters::default()),
             retry_topics: None,
             retry_groups: None,
             has_dead_letter_handler: false,
+            reads_dead_letters: false,
+            skip_failed_dead_letters: false,
             create_topics: false,
             observers: Vec::new(),
             idle_after: None,
+            slow_record_after: None,
             stop_when_fenced: false,
             stop_timeout: Duration::from_secs(10),
         }
@@ -130,7 +142,7 @@ impl ListenerConfig {
         let consumer = &mut self.consumer;
         keys.set(&mut consumer.group, "listener.group", Value::name)?;
         keys.set(&mut consumer.protocol, "listener.group-protocol", |it| it.choice(&protocols))?;
-        keys.set(&mut consumer.reset, "listener.offset-reset", |it| it.choice(OFFSET_RESETS))?;
+        keys.set(&mut consumer.reset, "listener.offset-reset", offset_reset)?;
         keys.set(&mut self.stall_on_deleted_records, "listener.stall-on-deleted-records", Value::flag)?;
         keys.set(&mut consumer.session_timeout, "listener.session-timeout", positive_duration)?;
         keys.set(&mut consumer.instance_id, "listener.static-member", Value::name)?;
@@ -152,17 +164,17 @@ impl ListenerConfig {
         if let Some((backoff, _)) = keys.backoff("listener.backoff")? {
             self.backoff = backoff;
         }
-        keys.set(&mut self.outage_limit, "listener.outage-guard", |it| match it.word(&["off", "false"]) {
-            Ok(_) => Ok(None),
-            Err(_) => it.number(0..=u32::MAX).map(Some).map_err(|_| it.expected("a number of records, or `off`")),
-        })?;
+        keys.set(&mut self.outage_limit, "listener.outage-guard", |it| number_or_off(it, 0, "a number of records"))?;
+        keys.set(&mut self.crash_limit, "listener.crash-guard", |it| number_or_off(it, 1, "1 or more crashes"))?;
         keys.set(&mut self.stall_on_outage, "listener.stall-on-outage", Value::flag)?;
         self.load_retry_topics(keys)?;
         let retry_groups = [("main", RetryGroups::Main), ("suffixed", RetryGroups::Suffixed)];
         keys.set(&mut self.retry_groups, "listener.retry-groups", |it| it.choice(&retry_groups))?;
+        keys.set(&mut self.skip_failed_dead_letters, "listener.skip-failed-dead-letters", Value::flag)?;
         keys.set(&mut self.create_topics, "listener.create-topics", Value::flag)?;
 
         keys.set(&mut self.idle_after, "listener.idle-after", positive_duration)?;
+        keys.set(&mut self.slow_record_after, "listener.slow-record-after", positive_duration)?;
         keys.set(&mut self.stop_when_fenced, "listener.stop-when-fenced", Value::flag)?;
         keys.set(&mut self.stop_timeout, "listener.stop-timeout", duration_or_zero)
     }
@@ -204,12 +216,19 @@ impl ListenerConfig {
             ("session_timeout", consumer.session_timeout),
             ("handler_deadline", self.handler_deadline),
             ("idle_after", self.idle_after),
+            ("slow_record_after", self.slow_record_after),
         ] {
             duration.map_or(Ok(()), |duration| check_duration(name, duration, Duration::from_millis(1)))?;
         }
         check_duration("stop_timeout", self.stop_timeout, Duration::ZERO)?;
         if self.max_journal_lead == 0 {
             return Err(Error::config("`max_journal_lead` is 0: give 1 or more"));
+        }
+        if self.crash_limit == Some(0) {
+            return Err(Error::config("`crash_guard` is 0: give 1 or more, or `None` to turn it off"));
+        }
+        if let OffsetReset::Time(time) = consumer.reset {
+            past_unix_millis(time).map_err(|error| Error::config(format!("`offset_reset` cannot be used: {error}")))?;
         }
         if self.concurrency == Some(0) {
             return Err(Error::config("`concurrency` is 0: give 1 or more"));
@@ -278,6 +297,10 @@ impl ListenerConfig {
         })
     }
 
+    pub(in crate::listener) fn effective_slow_record_after(&self) -> Duration {
+        self.slow_record_after.unwrap_or(self.handler_deadline.unwrap_or_default().max(DEFAULT_HANDLER_DEADLINE))
+    }
+
     /// `None` if there is no journal, or for batches, where the journal is ahead by one batch at most anyway.
     pub(in crate::listener) fn effective_journal_lead(&self) -> Option<u32> {
         // Shared commits imply a journal, and stand for one in the simulation, which has no database.
@@ -312,6 +335,15 @@ impl fmt::Debug for ListenerConfig {
             .field("group", group)
             .field("subscription", subscription)
             .finish_non_exhaustive()
+    }
+}
+
+fn number_or_off(value: &Value, minimum: u32, what: &str) -> Result<Option<u32>, Error> {
+    match value.word(&["off", "false"]) {
+        Ok(_) => Ok(None),
+        Err(_) => {
+            value.number(minimum..=u32::MAX).map(Some).map_err(|_| value.expected(format_args!("{what}, or `off`")))
+        }
     }
 }
 

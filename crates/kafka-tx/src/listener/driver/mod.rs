@@ -5,6 +5,7 @@
 mod attachments;
 mod hooks;
 mod monitor;
+mod seeks;
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -23,8 +24,8 @@ use super::cluster::{GroupMember, ListenerProducer, ReadFn, recovery_topics};
 use super::config::Order;
 use super::consumer_spec::ConsumerSpec;
 use super::control::{ControlChannel, DesiredState};
-use super::driver_event::{DriverEvent, DriverSender};
-use super::engine::{Action, AssignmentId, CommitRequest, Engine, JobStatus, Now};
+use super::driver_event::{DriverEvent, DriverSender, SeekRequest};
+use super::engine::{Action, AssignmentId, CommitRequest, Engine, JobStatus, MoveId, Now};
 use super::event::ListenerEvent;
 use super::health::DriverHealth;
 use super::status::Status;
@@ -52,6 +53,7 @@ pub(super) struct Driver {
     member: Box<dyn GroupMember>,
     next_poll: Instant,
     readers: HashMap<AssignmentId, OpenReader>,
+    seeks: HashMap<MoveId, SeekRequest>,
     workers: WorkerPool,
     attachments: Attachments,
     hooks: HookRunner,
@@ -93,6 +95,7 @@ impl Driver {
             member,
             next_poll: Instant::now(),
             readers: HashMap::default(),
+            seeks: HashMap::default(),
             workers: WorkerPool::new(handler, Arc::clone(&context), sender.clone()),
             attachments: Attachments::default(),
             hooks: HookRunner::new(hook_concurrency, context.handler_deadline),
@@ -107,6 +110,10 @@ impl Driver {
 
     pub(super) fn health(&self) -> Arc<DriverHealth> {
         Arc::clone(self.monitor.health())
+    }
+
+    pub(super) fn sender(&self) -> DriverSender {
+        self.sender.clone()
     }
 
     pub(super) async fn run(mut self, mut control: ControlChannel) {
@@ -149,7 +156,6 @@ impl Driver {
                 }
                 self.perform(action);
             }
-            self.engine.jobs_of_draining_partitions().for_each(|id| self.workers.signal_stop(id));
 
             let status = self.engine.status();
             if matches!(status, Status::Stopping) {
@@ -174,7 +180,7 @@ impl Driver {
             }
             tokio::select! {
                 event = self.receiver.recv() => woken_by = event,
-                () = control.desired_state_changed() => {}
+                () = control.changed() => {}
                 () = &mut timer => {}
             }
         }
@@ -209,6 +215,9 @@ impl Driver {
                 self.monitor.on_snapshot(std::mem::take(&mut snapshot.end_offsets), &self.engine, now.instant);
                 self.engine.on_snapshot(snapshot);
             }
+            DriverEvent::CheckSeek(request) => self.check_seek(request),
+            DriverEvent::Seek(request) => self.on_seek_requested(request),
+            DriverEvent::MoveFinished(moves) => self.on_move_finished(moves),
         }
     }
 
@@ -262,6 +271,8 @@ impl Driver {
             Action::SeekToCommitted(partitions) => {
                 self.spawn_request(self.member.seek_to_committed(partitions), DriverEvent::SeekFinished);
             }
+            Action::MoveOffsets(id) => self.move_offsets(id),
+            Action::CancelMove(id) => self.cancel_move(id),
             Action::StartReading(id, partition) => self.start_reading(id, partition),
             Action::StopReading(id) => {
                 self.readers.remove(&id);
@@ -273,6 +284,7 @@ impl Driver {
                 self.workers.start(request);
             }
             Action::CancelJob(id) => self.workers.cancel(id),
+            Action::SignalStop(id) => self.workers.signal_stop(id),
             Action::Commit(request) => self.commit(request),
             Action::RunHooks(ids, completion) => {
                 let sender = self.sender.clone();
@@ -306,12 +318,14 @@ impl Driver {
     }
 
     /// The consumer supplies the offsets with its group metadata, and the producer commits them with the sends (KIP-447).
-    fn commit(&mut self, CommitRequest { id, sends, transaction, hooks, inputs, offsets }: CommitRequest) {
+    fn commit(&mut self, request: CommitRequest) {
+        let CommitRequest { id, sends, transaction, hooks, inputs, offsets, crash_marks } = request;
         let journal_offsets = self.context.journal.clone().map(|journal| (journal, offsets.clone()));
         let meter = Arc::clone(&self.context.meter);
         let transaction = transaction.and_then(|id| self.attachments.take_transaction(id));
         self.attachments.on_commit_started(&hooks);
-        let commit = self.context.producer.commit(sends, self.member.offsets_to_commit(offsets), transaction);
+        let offsets = self.member.offsets_to_commit(offsets, &crash_marks);
+        let commit = self.context.producer.commit(sends, offsets, transaction);
         self.spawn_request(traced_commit(commit_span(Some((meter.group(), inputs))), commit), move |result| {
             meter.committed(if result.is_ok() { inputs } else { 0 });
             match journal_offsets {

@@ -1,5 +1,6 @@
 //! Chooses what goes into each Kafka transaction, and deals with how it ended.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,7 @@ use crate::backoff::Backoff;
 use crate::config::CommitMode;
 use crate::error::{Error, ErrorKind};
 use crate::listener::config::ListenerConfig;
+use crate::listener::crash_mark::CrashMark;
 use crate::listener::event::ListenerEvent;
 use crate::producer::CommitError;
 use crate::transaction::Completion;
@@ -46,6 +48,7 @@ struct InFlightCommit {
     attached: Vec<(RecordRef, Attached)>,
     /// Its sends went to the producer while the handler ran and were not kept, so after an abort the handler runs again.
     is_dedicated: bool,
+    started_at: Instant,
 }
 
 /// One partition's part of a transaction.
@@ -55,6 +58,7 @@ struct PartitionCommit {
     end: Seq,
     send_count: usize,
     offset: i64,
+    crash_mark: CrashMark,
 }
 
 /// What the rest of the engine has to do about the result of a commit.
@@ -134,8 +138,8 @@ impl Commits {
             partitions.ids_where(|partition| !partition.is_committing() && partition.can_commit_or_schedule_wake(step));
         if !is_grouped {
             self.commit_each_job(&ready, partitions, step);
-            // A partition that has read only transaction markers has an offset to commit, but no job. Those share a commit.
-            ready.retain(|&id| partitions[id].window().is_empty());
+            // A partition with only transaction markers to pass, or a crash mark to store, has no job. Those share a commit.
+            ready.retain(|&id| partitions[id].window().finished_outputs().next().is_none());
         }
         if !ready.is_empty() {
             let served_count = ready.partition_point(|&id| id <= self.last_served);
@@ -153,7 +157,10 @@ impl Commits {
             let Some(job) = partitions[id].window().first_job() else { continue };
             let mut ids: Vec<_> = job.records.iter().map(|record| record.assignment).collect();
             ids.dedup();
-            self.start_commit(&ids, partitions, step);
+            // Another of a batch's partitions may be storing its crash mark, which could land later and move its offset back.
+            if ids.iter().all(|&id| !partitions[id].is_committing()) {
+                self.start_commit(&ids, partitions, step);
+            }
         }
     }
 
@@ -171,8 +178,15 @@ impl Commits {
             hooks: Vec::new(),
             inputs: 0,
             offsets: Vec::new(),
+            crash_marks: BTreeMap::new(),
         };
-        let mut commit = InFlightCommit { id, partitions: Vec::new(), attached: Vec::new(), is_dedicated: false };
+        let mut commit = InFlightCommit {
+            id,
+            partitions: Vec::new(),
+            attached: Vec::new(),
+            is_dedicated: false,
+            started_at: step.now(),
+        };
         // A batch must not be cut in two. Each partition has at most one batch waiting, which bounds the transaction.
         let (mut records_left, mut bytes_left) = match self.config.commits_before_next_job() {
             true => (usize::MAX, usize::MAX),
@@ -202,7 +216,17 @@ impl Commits {
             partition.set_committing(true);
             request.inputs += record_count;
             request.offsets.push((partition.name().clone(), position));
-            commit.partitions.push(PartitionCommit { assignment, end, send_count, offset: position.offset });
+            let crash_mark = partition.crash_guard().mark_for_commit(record_count, position.offset, step.now());
+            if crash_mark != CrashMark::default() {
+                request.crash_marks.insert(partition.name().clone(), crash_mark);
+            }
+            commit.partitions.push(PartitionCommit {
+                assignment,
+                end,
+                send_count,
+                offset: position.offset,
+                crash_mark,
+            });
             for (seq, mut attached) in partition.take_attached_below(end) {
                 request.transaction = request.transaction.or(attached.transaction.take());
                 request.hooks.extend(attached.hooks);
@@ -227,6 +251,9 @@ impl Commits {
         for part in &commit.partitions {
             if let Some(partition) = partitions.get_mut(part.assignment) {
                 partition.set_committing(false);
+                if result.is_err() {
+                    partition.on_commit_failed();
+                }
             }
         }
         match result {
@@ -258,7 +285,7 @@ impl Commits {
         self.run_hooks(&commit, &Ok(()), step);
         for part in commit.partitions {
             if let Some(partition) = partitions.get_mut(part.assignment) {
-                partition.on_committed(part.end, part.offset);
+                partition.on_committed(part.end, part.offset, part.crash_mark, commit.started_at);
             }
         }
         let mut next_parts = Vec::new();

@@ -12,6 +12,10 @@ pub(crate) struct JobId(pub(super) u64);
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct CommitId(pub(super) u64);
 
+/// A seek that the user has asked for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct MoveId(pub(super) u64);
+
 /// A record's hooks or an open transaction. Dropping either has side effects, so the driver holds them, and the engine
 /// hands each id back exactly once: to have the hooks run, the transaction committed, or either discarded.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::ids::AssignmentId;
 use super::limits::INTERNAL_BACKOFF;
 use super::messages::{Action, StartPosition};
+use super::offset_moves::OffsetMoves;
 use super::partition::Partitions;
 use super::step::Step;
 use crate::backoff::Backoff;
@@ -40,6 +41,8 @@ enum PendingRebalance {
 enum ConsumerRequest {
     CompleteRebalance,
     Seek(Vec<AssignmentId>),
+    /// This is a commit, so it too has to end before a revocation is completed.
+    MoveOffsets,
 }
 
 impl Membership {
@@ -62,16 +65,20 @@ impl Membership {
         self.pending_rebalances.push(PendingRebalance::Revoked { partitions, lost });
     }
 
-    /// Completes the pending rebalances if it can, or else seeks. The caller makes sure that no commit is in flight for
-    /// a partition that has been reset.
-    pub(super) fn start_request(&mut self, partitions: &mut Partitions, step: &mut Step) {
+    /// Completes the pending rebalances if it can, or else moves offsets, or else seeks. The caller makes sure that no
+    /// commit is in flight for a partition that has been reset.
+    pub(super) fn start_request(&mut self, moves: &mut OffsetMoves, partitions: &mut Partitions, step: &mut Step) {
         if self.request.is_some() {
             return;
         }
-        if self.pending_rebalances.is_empty() {
+        if !self.pending_rebalances.is_empty() {
+            if !self.is_waiting_for_drain(partitions) {
+                self.complete_rebalances(step);
+            }
+        } else if moves.start_if_drained(partitions, step) {
+            self.request = Some(ConsumerRequest::MoveOffsets);
+        } else {
             self.start_seek(partitions, step);
-        } else if !self.is_waiting_for_drain(partitions) {
-            self.complete_rebalances(step);
         }
     }
 
@@ -108,7 +115,8 @@ impl Membership {
         self.request = Some(ConsumerRequest::CompleteRebalance);
     }
 
-    pub(super) fn on_rebalance_completed(&mut self) {
+    /// A rebalance has been completed, or offsets have been moved.
+    pub(super) fn on_request_finished(&mut self) {
         self.request = None;
     }
 
@@ -133,10 +141,7 @@ impl Membership {
             }
             let Some(partition) = partitions.get_mut(id).filter(|partition| partition.is_seeking()) else { continue };
             match start {
-                Ok(start) => {
-                    partition.on_seek_succeeded(&start);
-                    step.push(Action::StartReading(id, partition.name().clone()));
-                }
+                Ok(start) => partitions.start_reading(id, &start, step),
                 Err(error) => partition.on_seek_failed(&error, |failures| {
                     step.now() + *waits.entry(failures).or_insert_with(|| READ_BACKOFF.wait(failures))
                 }),

@@ -1,10 +1,12 @@
 //! What passes between the engine and the driver, which does its I/O.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::ids::{AssignmentId, AttachmentId, CommitId, JobId};
+use super::ids::{AssignmentId, AttachmentId, CommitId, JobId, MoveId};
+use crate::listener::crash_mark::{CrashMark, ProcessId};
 use crate::listener::event::ListenerEvent;
 use crate::record::{Position, Record, SendRange, Sends, TopicPartition};
 use crate::recovery::{FailedAttempt, FailureCause};
@@ -27,12 +29,18 @@ pub(crate) enum Action {
     CompleteRebalance,
     /// Seek these partitions to the group's committed offsets, then call `on_seek_result`.
     SeekToCommitted(Vec<TopicPartition>),
+    /// Commit the offsets that this seek leads to, then call `on_move_finished`.
+    MoveOffsets(MoveId),
+    /// Tell the caller of this seek that the listener does not have all its partitions.
+    CancelMove(MoveId),
     /// Read this partition whenever the engine lists it as `fetchable`, and pass its records to `on_fetched`.
     StartReading(AssignmentId, TopicPartition),
     StopReading(AssignmentId),
     /// Give this to a worker, and pass the worker's reports to `on_job_report`.
     RunJob(JobRequest),
     CancelJob(JobId),
+    /// Tell this job's handler that its partition is being drained.
+    SignalStop(JobId),
     /// Commit this transaction, then call `on_commit_result`.
     Commit(CommitRequest),
     /// Tell these hooks how their transaction ended, then call `on_hooks_finished`.
@@ -110,6 +118,8 @@ pub(crate) struct CommitRequest {
     /// How many input records the offsets cover.
     pub(crate) inputs: usize,
     pub(crate) offsets: Vec<(TopicPartition, Position)>,
+    /// To be stored with the offsets of these partitions. The others get no mark.
+    pub(crate) crash_marks: BTreeMap<TopicPartition, CrashMark>,
 }
 
 /// Where a seek has put the consumer in one partition.
@@ -119,6 +129,29 @@ pub(crate) struct StartPosition {
     pub(crate) commit: StartCommit,
     /// Tells the user why the position is not the group's committed offset, unless that has been told before.
     pub(crate) event: Option<ListenerEvent>,
+    /// `None` if the cluster's offsets do not outlast the process, so that there can be no crash to notice.
+    pub(crate) crash_history: Option<CrashHistory>,
+}
+
+impl StartPosition {
+    pub(crate) fn new(position: Position, commit: StartCommit) -> Self {
+        Self { position, commit, event: None, crash_history: None }
+    }
+}
+
+/// What the crash guard starts from in one partition.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct CrashHistory {
+    /// The mark that is stored with the offset.
+    pub(crate) mark: CrashMark,
+    /// The last stable offset, if the partition's leader has answered.
+    pub(crate) log_end: Option<i64>,
+}
+
+impl CrashHistory {
+    pub(super) fn has_other_process_died(&self, this: ProcessId) -> bool {
+        self.mark.running_in.is_some_and(|process| process != this)
+    }
 }
 
 /// When a start position has to become the group's committed offset.

@@ -8,19 +8,22 @@
 //! | Part | Owns |
 //! |---|---|
 //! | [`Partitions`] | the assigned partitions, with their uncommitted records and outputs |
-//! | [`Scheduler`] | the jobs, their retries, and an outage |
+//! | [`Scheduler`] | the jobs, their retries, an outage, and a record that runs alone |
 //! | [`Throttle`] | the rate limit, and a handler's pause of the listener |
 //! | [`Commits`] | the transactions in flight |
 //! | [`Membership`] | pending rebalances and seeks |
+//! | [`OffsetMoves`] | the seeks that the user has asked for |
 //! | [`Connectivity`] | what the consumer can reach |
 
 mod commits;
 mod connectivity;
 mod ids;
+mod isolation_gate;
 mod job;
 mod limits;
 mod membership;
 mod messages;
+mod offset_moves;
 mod partition;
 mod scheduler;
 #[cfg(test)]
@@ -33,13 +36,15 @@ use std::time::Instant;
 
 use self::commits::{CommitFollowUp, Commits};
 use self::connectivity::Connectivity;
-pub(crate) use self::ids::{AssignmentId, AttachmentId, CommitId, JobId};
+pub(crate) use self::ids::{AssignmentId, AttachmentId, CommitId, JobId, MoveId};
+use self::isolation_gate::{IsolationGate, Process};
 use self::limits::Limits;
 use self::membership::{Membership, READ_BACKOFF};
 pub(crate) use self::messages::{
-    Action, CommitRequest, InlineVec, JobReport, JobRequest, JobStatus, Now, PartitionProgress, Readiness,
-    RecordOutput, StartCommit, StartPosition,
+    Action, CommitRequest, CrashHistory, InlineVec, JobReport, JobRequest, JobStatus, Now, PartitionProgress,
+    Readiness, RecordOutput, StartCommit, StartPosition,
 };
+use self::offset_moves::OffsetMoves;
 use self::partition::{AssignedPartition, Partitions};
 use self::scheduler::Scheduler;
 use self::step::Step;
@@ -62,6 +67,7 @@ pub(super) struct Engine {
     scheduler: Scheduler,
     commits: Commits,
     membership: Membership,
+    moves: OffsetMoves,
     connectivity: Connectivity,
     is_paused: bool,
     stopping: Option<Stopping>,
@@ -85,7 +91,7 @@ impl Engine {
         concurrency: usize,
         now: Now,
     ) -> Self {
-        Self::with_limits(config, policy, throttle, concurrency, Limits::default(), now)
+        Self::with_limits(config, policy, throttle, concurrency, Limits::default(), Process::this(), now)
     }
 
     fn with_limits(
@@ -94,14 +100,16 @@ impl Engine {
         throttle: Arc<Throttle>,
         concurrency: usize,
         limits: Limits,
+        process: Arc<Process>,
         now: Now,
     ) -> Self {
         Self {
             step: Step::new(now),
-            partitions: Partitions::new(Arc::clone(&config), limits),
-            scheduler: Scheduler::new(Arc::clone(&config), policy, throttle, concurrency),
+            partitions: Partitions::new(Arc::clone(&config), limits, process.id()),
+            scheduler: Scheduler::new(Arc::clone(&config), policy, throttle, concurrency, IsolationGate::new(process)),
             commits: Commits::new(Arc::clone(&config)),
             membership: Membership::default(),
+            moves: OffsetMoves::default(),
             connectivity: Connectivity::default(),
             is_paused: false,
             stopping: None,
@@ -117,6 +125,9 @@ impl Engine {
 
     /// Returns what the driver has to do now, and when it has to call again if nothing happens before.
     pub(super) fn advance(&mut self) -> (Vec<Action>, Option<Instant>) {
+        if self.moves.advance(self.config.stop_timeout, &mut self.partitions, &mut self.step) {
+            self.signal_jobs_of_draining_partitions();
+        }
         self.start_jobs();
         if self.scheduler.running_jobs().len() == 0 {
             self.commits.end_stall_if_nothing_waits(&self.partitions, &mut self.step);
@@ -128,7 +139,7 @@ impl Engine {
         // A commit that is in flight for a rewound or dropped partition could still move the offsets that its next owner,
         // perhaps this listener, is about to read.
         if !self.commits.has_commit_of_reset_partition(&self.partitions) {
-            self.membership.start_request(&mut self.partitions, &mut self.step);
+            self.membership.start_request(&mut self.moves, &mut self.partitions, &mut self.step);
         }
         self.report_idleness();
         if let Some(stopping) = &self.stopping {
@@ -138,19 +149,15 @@ impl Engine {
     }
 
     fn start_jobs(&mut self) {
-        self.scheduler.update_ready_work(&mut self.partitions, &mut self.step);
-        if self.is_paused {
-            return;
-        }
         // A dedicated transaction keeps its producer until it has committed, so it still counts as a running job.
         let reserved = match self.config.effective_commit_mode() {
             CommitMode::Alone => self.commits.in_flight_count(),
             CommitMode::Grouped => 0,
         };
-        self.scheduler.start_jobs(reserved, &mut self.partitions, &mut self.step);
+        self.scheduler.advance(self.is_paused, reserved, &mut self.partitions, &mut self.step);
     }
 
-    /// Drops a partition's uncommitted work and cancels its jobs. Unless it was draining, it is read again at `seek_at`.
+    /// Drops a partition's uncommitted work and cancels its jobs. Unless it was leaving, it is read again at `seek_at`.
     fn reset_partition(&mut self, id: AssignmentId, seek_at: Instant) {
         for ended in self.partitions.reset(id, seek_at, &mut self.step) {
             self.scheduler.cancel_jobs(ended, &mut self.step);
@@ -173,7 +180,10 @@ impl Engine {
                 partition.end_drain_at(seq);
             }
             let is_busy = partition.is_committing() || self.scheduler.running_jobs().any(|job| job.involves(id));
-            if !is_busy && !partition.can_commit_or_schedule_wake(&mut self.step) {
+            if !is_busy
+                && !partition.can_commit_or_schedule_wake(&mut self.step)
+                && !self.partitions.is_batch_partner_storing_mark(id)
+            {
                 self.reset_partition(id, self.step.now());
             }
         }
@@ -235,8 +245,9 @@ impl Engine {
             deadline += self.partitions.limits().revoke_timeout;
         }
         for id in self.partitions.ids_of(&names) {
-            self.partitions[id].start_draining(deadline);
+            self.partitions[id].start_leaving(deadline);
         }
+        self.signal_jobs_of_draining_partitions();
         // Lost partitions are dropped here, or the next step could start a job or a commit for them.
         self.drop_partitions_past_their_deadline();
         self.membership.on_revoked(names, lost);
@@ -252,7 +263,7 @@ impl Engine {
     }
 
     pub(super) fn on_rebalance_completed(&mut self, result: Result<(), Error>) {
-        self.membership.on_rebalance_completed();
+        self.membership.on_request_finished();
         if let Err(error) = result {
             self.stop_without_committing(error);
         }
@@ -260,6 +271,11 @@ impl Engine {
 
     pub(super) fn on_seek_result(&mut self, result: Result<Vec<Result<StartPosition, Error>>, Error>) {
         self.membership.on_seek_result(result, &mut self.partitions, &mut self.step);
+    }
+
+    pub(super) fn on_move_finished(&mut self) {
+        self.membership.on_request_finished();
+        self.moves.finish(&mut self.partitions);
     }
 
     pub(super) fn on_fetched(&mut self, id: AssignmentId, fetched: Fetched) {
@@ -311,8 +327,13 @@ impl Engine {
     }
 }
 
-/// Pausing and stopping.
+/// Pausing, seeking and stopping.
 impl Engine {
+    /// Leads to either `Action::MoveOffsets` or `Action::CancelMove` with the result.
+    pub(super) fn request_move(&mut self, partitions: Vec<TopicPartition>) -> MoveId {
+        self.moves.push(partitions, &mut self.step)
+    }
+
     pub(super) fn set_paused(&mut self, is_paused: bool) {
         self.is_paused = is_paused;
     }
@@ -324,26 +345,31 @@ impl Engine {
 
     /// Drains every partition: it starts no new record, and commits what finishes within the `stop_timeout`.
     pub(super) fn stop(&mut self, error: Option<Error>) {
-        let deadline = self.step.now() + self.config.stop_timeout;
-        let stopping = self.stopping.get_or_insert(Stopping { deadline, error: None });
-        stopping.error = stopping.error.take().or(error);
-        for partition in self.partitions.values_mut() {
-            partition.start_draining(stopping.deadline);
+        if let Some(stopping) = &mut self.stopping {
+            stopping.error = stopping.error.take().or(error);
+            return;
         }
+        let deadline = self.step.now() + self.config.stop_timeout;
+        self.stopping = Some(Stopping { deadline, error });
+        for partition in self.partitions.values_mut() {
+            partition.start_leaving(deadline);
+        }
+        self.signal_jobs_of_draining_partitions();
     }
 
     pub(super) fn stop_without_committing(&mut self, error: Error) {
         self.stop(Some(error));
         for partition in self.partitions.values_mut() {
-            partition.start_draining(self.step.now());
+            partition.start_leaving(self.step.now());
         }
         self.drop_partitions_past_their_deadline();
     }
 
-    /// The running jobs whose handlers should be told that a stop or a revocation has begun.
-    pub(super) fn jobs_of_draining_partitions(&self) -> impl Iterator<Item = JobId> {
-        let draining = self.partitions.ids_where(|partition| partition.drain_deadline().is_some());
-        draining.into_iter().flat_map(|id| self.scheduler.running_jobs_of(id))
+    /// To be called when a drain begins. The scheduler signals the jobs that start during one.
+    fn signal_jobs_of_draining_partitions(&mut self) {
+        for id in self.partitions.ids_where(|partition| partition.drain_deadline().is_some()) {
+            self.scheduler.running_jobs_of(id).for_each(|job| self.step.push(Action::SignalStop(job)));
+        }
     }
 
     /// How the listener ended, once it has stopped.
@@ -388,7 +414,12 @@ impl Engine {
         let pause = self.scheduler.pause_reason(self.step.now());
         stalls.extend(pause.map(|reason| Stall::new(StallKind::Pause, None, reason)));
         stalls.extend(self.connectivity.topic_stalls());
-        stalls.extend(self.partitions.values().filter_map(|partition| self.connectivity.partition_stall(partition)));
+        // What holds the whole listener up explains its slow records too.
+        let reports_slow_records = stalls.is_empty();
+        for partition in self.partitions.values() {
+            let slow_record = || partition.slow_record_stall(&self.config).filter(|_| reports_slow_records);
+            stalls.extend(self.connectivity.partition_stall(partition).or_else(slow_record));
+        }
         if stalls.is_empty() { Status::Running } else { Status::Stalled(stalls) }
     }
 

@@ -1,11 +1,11 @@
 //! The trait of a handler's arguments, and the arguments that are not parts of a record.
 
 use std::any::{TypeId, type_name};
-use std::ops::{Deref, DerefMut};
 
 use super::input::{ExtractFailure, Input, Many, One, Recovering};
 use super::record_parts::RecordPart;
 use super::stop_signal::StopSignal;
+use crate::codec::deref;
 use crate::error::Failure;
 use crate::recovery::FailedAttempt;
 use crate::transaction::{Enlisted, Resource, Tx};
@@ -58,23 +58,6 @@ pub struct Attempt(pub u32);
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Batch<T>(pub Vec<T>);
 
-macro_rules! deref {
-    ($($wrapper:ident to $inner:ty),*) => {$(
-        impl<T> Deref for $wrapper<T> {
-            type Target = $inner;
-
-            fn deref(&self) -> &$inner {
-                &self.0
-            }
-        }
-
-        impl<T> DerefMut for $wrapper<T> {
-            fn deref_mut(&mut self) -> &mut $inner {
-                &mut self.0
-            }
-        }
-    )*};
-}
 deref!(State to T, Batch to Vec<T>);
 
 impl<T> IntoIterator for Batch<T> {

@@ -1,9 +1,10 @@
 //! The arguments that are parts of one record, and so can also be the elements of a batch.
 
 use std::fmt;
-use std::ops::{Deref, DerefMut};
+use std::ops::Deref;
 
 use super::input::{ExtractFailure, permanent_unless_marked};
+use crate::codec::deref;
 use crate::codec::{Codecs, Decode, Part};
 use crate::error::{BoxError, Error};
 use crate::record::Record;
@@ -47,19 +48,7 @@ pub trait HeaderName: 'static {
     type Value: Decode + Send;
 }
 
-impl<T> Deref for Key<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.0
-    }
-}
-
-impl<T> DerefMut for Key<T> {
-    fn deref_mut(&mut self) -> &mut T {
-        &mut self.0
-    }
-}
+deref!(Key to T);
 
 impl<H: HeaderName> Deref for Header<H> {
     type Target = H::Value;

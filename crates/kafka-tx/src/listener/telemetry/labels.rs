@@ -13,6 +13,7 @@ label_values! {
         NewPartition => "new_partition",
         TopicRecreated => "topic_recreated",
         LogTruncated => "log_truncated",
+        Seek => "seek",
     }
     STATUSES: Status {
         Running => "running",
@@ -30,5 +31,6 @@ label_values! {
         Output => "output",
         Commit => "commit",
         Pause => "pause",
+        SlowRecord => "slow_record",
     }
 }

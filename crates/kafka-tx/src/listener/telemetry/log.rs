@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use crate::listener::commands;
 use crate::listener::event::{ListenerEvent, ResetCause};
 use crate::listener::status::Status;
 use crate::record::TopicPartition;
@@ -75,6 +76,17 @@ impl EventLog {
                 "stopping with rows whose offsets have not committed; only a listener with this journal goes on without \
                  writing them again"
             ),
+            ListenerEvent::Crashed { partition, offset, times_alone: 0 } => bounded!(
+                self.throttle.admit(("crashed", "")), warn, target: TARGET, group, %partition, offset,
+                "the last owner died while it handled records from this offset on; running fewer at a time, in case one \
+                 of them has killed it"
+            ),
+            ListenerEvent::Crashed { partition, offset, times_alone } => tracing::error!(
+                target: TARGET, group, %partition, offset, times = times_alone,
+                "the process has died while this record alone was running; if that goes on, the crash guard gives it to \
+                 the recoverer. To go on without it now, {}",
+                commands::skip(group, partition, *offset)
+            ),
             ListenerEvent::Status(status) => self.write_status(group, status),
             ListenerEvent::Idle => {}
         }
@@ -94,6 +106,9 @@ impl EventLog {
                 admitted(), warn, target: TARGET, group, %partition, offset,
                 "the topic has been deleted and created again; reading the new one from its start"
             ),
+            ResetCause::Seek => {
+                tracing::info!(target: TARGET, group, %partition, offset, "the program has moved the group's offset");
+            }
             ResetCause::LogTruncated { from } => tracing::error!(
                 target: TARGET, group, %partition, from, offset,
                 "the log has lost records that had been read; going on with those that were written in their place"

@@ -41,7 +41,9 @@ impl ListenerMeter {
     pub(super) fn tick(&self) {
         self.samples.store(0, Ordering::Relaxed);
         catalogue::describe();
-        [RECORDS, RETRIES, FOREIGN, DELETED, REWINDS].iter().for_each(|counter| counter.add([self.group.clone()], 0));
+        [RECORDS, RETRIES, FOREIGN, DELETED, REWINDS, CRASHES]
+            .iter()
+            .for_each(|counter| counter.add([self.group.clone()], 0));
         SEVERITIES.iter().for_each(|word| FAILURES.add(self.labels_with(word.label("severity")), 0));
         RECOVERY_ACTIONS.iter().for_each(|word| RECOVERED.add(self.labels_with(word.label("by")), 0));
         RESET_CAUSES.iter().for_each(|word| RESETS.add(self.labels_with(word.label("cause")), 0));
@@ -84,6 +86,7 @@ impl ListenerMeter {
                 DELETED.add([self.group.clone()], offsets.end.abs_diff(offsets.start));
             }
             ListenerEvent::PositionReset { cause, .. } => RESETS.add(self.labels_with(cause.label("cause")), 1),
+            ListenerEvent::Crashed { .. } => CRASHES.add([self.group.clone()], 1),
             ListenerEvent::JournalAhead { .. } | ListenerEvent::Idle | ListenerEvent::Status(_) => {}
         }
     }

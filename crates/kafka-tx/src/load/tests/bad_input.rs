@@ -12,6 +12,8 @@ fn a_bad_value_is_refused_with_its_file_key_and_form() {
         ("listener.concurrency=many", &["concurrency", "\"many\"", "a number from 1"]),
         ("listener.ack-mode=never", &["ack-mode", "RECORD, BATCH"]),
         ("consumer.auto-offset-reset=oldest", &["auto-offset-reset", "earliest, latest, none"]),
+        ("consumer.auto-offset-reset=2026-03-01T14:00", &["auto-offset-reset", "a time with its zone"]),
+        ("consumer.auto-offset-reset=by_duration:3600", &["auto-offset-reset", "by_duration:PT6H"]),
         ("producer.compression-type=rar", &["compression-type", "gzip"]),
         ("properties.linger.ms=soon", &["linger.ms", "ms, s, m"]),
         (

@@ -94,6 +94,21 @@ fn our_own_keys_add_to_boots_and_win_over_them() {
 }
 
 #[test]
+fn a_start_time_and_the_guards_of_a_listener_have_keys() {
+    let listener = |lines| load(lines).builder().defaults.listener;
+    let hours = |hours: u64| std::time::Duration::from_secs(hours * 3_600);
+    assert_eq!(listener("consumer.auto-offset-reset=by_duration:P30D").consumer.reset, OffsetReset::Ago(hours(720)));
+    let ours = listener(
+        "/kafka-tx.listener.offset-reset=1970-01-02T03:00+01:00
+         /kafka-tx.listener.crash-guard=off
+         /kafka-tx.listener.slow-record-after=2h
+         /kafka-tx.listener.skip-failed-dead-letters=true",
+    );
+    assert_eq!(ours.consumer.reset, OffsetReset::Time(std::time::UNIX_EPOCH + hours(26)));
+    assert_eq!((ours.crash_limit, ours.slow_record_after, ours.skip_failed_dead_letters), (None, Some(hours(2)), true));
+}
+
+#[test]
 fn the_stall_settings_and_the_retry_groups_have_keys() {
     let lines = "consumer.group-id=new
                  /kafka-tx.listener.stall-on-outage=true

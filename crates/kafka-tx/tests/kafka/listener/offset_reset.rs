@@ -100,7 +100,7 @@ async fn a_topic_stalls_if_the_offsets_that_could_say_whether_it_is_new_are_gone
 
     let topic = second_topic(rig, &["a", "b"]).await;
     let listener = by_pattern(rig, "2?").await;
-    let stall = wait_for_stall_saying(&listener, StallKind::Offsets, "--reset-offsets").await;
+    let stall = wait_for_stall_saying(&listener, StallKind::Offsets, "kafka-tx seek").await;
     assert_eq!((stall.partition.unwrap().topic(), rig.calls()), (&*topic, vec![]));
     listener.stop().await.unwrap();
 
@@ -146,7 +146,7 @@ async fn with_no_reset_only_a_partition_without_an_offset_stalls_and_says_what_t
     rig.cluster.commit_offset(&rig.group, &rig.input, 0, 0, "").await;
     let listener = rig.forwarder(rig.listener().await.offset_reset(OffsetReset::None)).start().await.unwrap();
     assert_eq!(rig.wait_for_outputs(1).await, ["a"]);
-    let stall = wait_for_stall_saying(&listener, StallKind::Offsets, "--reset-offsets").await;
+    let stall = wait_for_stall_saying(&listener, StallKind::Offsets, "kafka-tx seek").await;
     assert_eq!(stall.partition.unwrap().partition(), 1);
     rig.wait_for_transactions().await;
     assert_eq!(rig.offsets().await, [Some(1), None]);

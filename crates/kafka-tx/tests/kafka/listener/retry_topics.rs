@@ -147,8 +147,8 @@ async fn undecodable_bytes_skip_the_chain_and_a_failing_dead_letter_handler_does
     rig.write_input([[0xff, 0xfe]]).await;
     let on_dead_letter =
         move |bytes: Vec<u8>| async move { Err::<(), _>(rig.record_call(&format!("{bytes:?}")).to_string()) };
-    let _listener =
-        rig.forwarder(with_retry_topics(rig).await.dead_letter_handler(on_dead_letter)).start().await.unwrap();
+    let listener = with_retry_topics(rig).await.dead_letter_handler(on_dead_letter).skip_failed_dead_letters(true);
+    let _listener = rig.forwarder(listener).start().await.unwrap();
     rig.cluster.wait_for_offsets(&format!("{}-dlt", rig.group), &rig.dlt, &[2]).await;
     assert_eq!(rig.calls(), ["[255, 254]"; 4]);
     assert_eq!(
@@ -156,6 +156,26 @@ async fn undecodable_bytes_skip_the_chain_and_a_failing_dead_letter_handler_does
         [Some(vec![0xff, 0xfe])]
     );
     assert_eq!(rig.cluster.end_offsets(&format!("{}-retry-100", rig.input)).await, [0]);
+}
+
+#[tokio::test]
+async fn a_dead_letter_handler_that_keeps_failing_waits_and_names_the_way_out() {
+    let rig = Rig::new(1).await;
+    rig.write_input([[0xff]]).await;
+    let on_dead_letter = move |_: Vec<u8>, tx: Tx| async move {
+        let times = rig.forward("alert", &tx)?;
+        ensure!(times > 1, Failure::permanent("the pager refuses it"));
+        ensure!(rig.signalled("mended"), "the pager is down");
+        Ok(())
+    };
+    let listener =
+        rig.forwarder(with_retry_topics(rig).await.dead_letter_handler(on_dead_letter)).start().await.unwrap();
+    let command = format!("`kafka-tx skip {} --partition 0 --group {}-dlt --offset 0`", rig.dlt, rig.group);
+    wait_for_stall_saying(&listener, StallKind::Handler, &command).await;
+    rig.wait_for_calls("alert", 8).await;
+
+    rig.signal("mended");
+    assert_eq!(rig.wait_for_outputs(1).await, ["alert"]);
 }
 
 #[tokio::test]

@@ -5,12 +5,12 @@ use super::truncation::{self, OffsetPastEnd};
 use crate::client::{LogRange, ProbeResult};
 use crate::config::OffsetReset;
 use crate::error::{Error, ErrorKind};
+use crate::listener::commands;
 use crate::listener::config::ListenerConfig;
-use crate::listener::engine::{StartCommit, StartPosition};
+use crate::listener::crash_mark::CrashMark;
+use crate::listener::engine::{CrashHistory, StartCommit, StartPosition};
 use crate::listener::event::{ListenerEvent, ResetCause};
 use crate::record::{Position, TopicPartition};
-
-const HOW_TO_SET_THE_OFFSET: &str = "stop the group, and set the offset with `kafka-consumer-groups --reset-offsets`";
 
 /// All that is known of a partition that is about to be read.
 pub(super) struct StartInputs<'a> {
@@ -27,6 +27,10 @@ pub(super) struct StartInputs<'a> {
     pub(super) is_of_unknown_age: bool,
     /// `None` if the partition's leader has not answered.
     pub(super) log: Option<LogRange>,
+    /// The mark that is stored with the group's offset.
+    pub(super) crash_mark: CrashMark,
+    /// If `offset_reset` has a time and the leader has answered: the first record at or after that time, if there is one.
+    pub(super) offset_at_start_time: Option<Option<i64>>,
 }
 
 /// What earlier choices for this partition found. It is reset when the topic's id changes.
@@ -53,7 +57,21 @@ fn no_leader_error() -> Error {
 impl StartInputs<'_> {
     fn reset(&self, position: Position, commit: StartCommit, cause: ResetCause) -> StartPosition {
         let event = ListenerEvent::PositionReset { partition: self.name.clone(), offset: position.offset, cause };
-        StartPosition { position, commit, event: Some(event) }
+        StartPosition { event: Some(event), ..StartPosition::new(position, commit) }
+    }
+
+    fn how_to_seek(&self, config: &ListenerConfig, destination: &str) -> String {
+        commands::seek(&config.consumer.group, self.name, destination)
+    }
+
+    fn past_the_end_error(&self, offset: i64, config: &ListenerConfig) -> Error {
+        Error::config(format!(
+            "the group's offset {offset} has been found past the end of the log, and no leader epoch tells where the log \
+             was cut short. Starting earlier could repeat records, and starting there could skip some. Find the first \
+             record that has not been handled, then {}",
+            self.how_to_seek(config, "--to-offset OFFSET")
+        ))
+        .at_offset(offset)
     }
 
     /// The position to probe from, if [`choose`](Self::choose) will need that.
@@ -72,29 +90,40 @@ impl StartInputs<'_> {
         fetch_outcome: FetchOutcome,
         history: &mut StartHistory,
     ) -> Result<StartPosition, Error> {
+        let start = self.choose_position(config, fetch_outcome, history)?;
+        // A mark is about the records from its own offset on.
+        let is_at_mark = self.committed.is_some_and(|(committed, _)| committed.offset == start.position.offset);
+        let mark = if is_at_mark { self.crash_mark } else { CrashMark::default() };
+        let crash_history = CrashHistory { mark, log_end: self.log.map(|log| log.end.offset) };
+        Ok(StartPosition { crash_history: Some(crash_history), ..start })
+    }
+
+    fn choose_position(
+        &mut self,
+        config: &ListenerConfig,
+        fetch_outcome: FetchOutcome,
+        history: &mut StartHistory,
+    ) -> Result<StartPosition, Error> {
         let Some((position, has_current_metadata)) = self.committed else {
             return self.without_offset(config, history);
         };
         history.uncommitted_start = None;
         history.offset_past_end.take_if(|it| it.offset != position.offset);
         if self.metadata.is_past_the_end {
-            return Err(past_the_end_error(position.offset));
+            return Err(self.past_the_end_error(position.offset, config));
         }
         if let Some(log) = self.log.filter(|log| position.offset < log.start) {
             return self.after_deletion(position.offset, log, config);
         }
         if matches!(fetch_outcome, FetchOutcome::Rejected(_)) || history.offset_past_end.is_some() {
-            return self.after_rejection(position, fetch_outcome, history);
+            return self.after_rejection(position, config, fetch_outcome, history);
         }
         // An offset that Spring has committed has no leader epoch. If it is the end of the log, the current epoch is
         // the right one.
         let end = self.log.map(|log| log.end).filter(|end| end.offset == position.offset);
         let position = end.filter(|_| position.leader_epoch.is_none()).unwrap_or(position);
-        Ok(StartPosition {
-            position,
-            commit: if has_current_metadata { StartCommit::NotNeeded } else { StartCommit::BeforeReading },
-            event: None,
-        })
+        let commit = if has_current_metadata { StartCommit::NotNeeded } else { StartCommit::BeforeReading };
+        Ok(StartPosition::new(position, commit))
     }
 
     fn without_offset(&self, config: &ListenerConfig, history: &mut StartHistory) -> Result<StartPosition, Error> {
@@ -110,19 +139,28 @@ impl StartInputs<'_> {
             ResetCause::NoOffset
         };
         match (cause, config.consumer.reset) {
-            (ResetCause::NoOffset, OffsetReset::Latest) if self.is_of_unknown_age && log.start < log.end.offset => {
+            (ResetCause::NoOffset, OffsetReset::Latest | OffsetReset::Time(_) | OffsetReset::Ago(_))
+                if self.is_of_unknown_age && log.start < log.end.offset =>
+            {
                 Err(Error::config(format!(
                     "the group has no offset for it, and the offsets that could say whether its topic is newer than \
-                     the group have been deleted with their topics. Starting at the end could skip records, and \
-                     starting earlier could replay history. Choose where to start, {HOW_TO_SET_THE_OFFSET}"
+                     the group have been deleted with their topics. Following `offset_reset` could skip records, and \
+                     starting earlier could replay history. Choose where to start, then {}",
+                    self.how_to_seek(config, "--to-time TIME")
                 )))
             }
             // The end is committed before reading, since after a rewind it would have moved, and records would be
             // skipped.
             (ResetCause::NoOffset, OffsetReset::Latest) => Ok(self.reset(log.end, StartCommit::BeforeReading, cause)),
+            (ResetCause::NoOffset, OffsetReset::Time(_) | OffsetReset::Ago(_)) => {
+                let found = self.offset_at_start_time.ok_or_else(no_leader_error)?;
+                let position = log.position_at(found.map_or(log.end.offset, |offset| offset.min(log.end.offset)));
+                Ok(self.reset(position, StartCommit::BeforeReading, cause))
+            }
             (ResetCause::NoOffset, OffsetReset::None) => Err(Error::config(format!(
                 "the group has no offset for it, and `offset_reset` is `None`. Offsets expire once a group has been \
-                 empty for 7 days, by default. Choose `Earliest` or `Latest`, or {HOW_TO_SET_THE_OFFSET}"
+                 empty for 7 days, by default. Choose `Earliest` or `Latest`, or {}",
+                self.how_to_seek(config, "--to-time TIME")
             ))),
             _ => {
                 history.uncommitted_start = Some(log.start);
@@ -145,24 +183,23 @@ impl StartInputs<'_> {
             };
             return Err(Error::config(format!(
                 "offsets {next} to {} were deleted before they were read. To go on from {} without them, {setting}, or \
-                 {HOW_TO_SET_THE_OFFSET}",
+                 {}",
                 log.start - 1,
                 log.start,
+                self.how_to_seek(config, "--to-start"),
             ))
             .at_offset(next));
         }
         let event = ListenerEvent::RecordsDeleted { partition: self.name.clone(), offsets: next..log.start };
-        Ok(StartPosition {
-            position: Position::without_epoch(log.start),
-            commit: StartCommit::BeforeReading,
-            event: Some(event),
-        })
+        let start = StartPosition::new(Position::without_epoch(log.start), StartCommit::BeforeReading);
+        Ok(StartPosition { event: Some(event), ..start })
     }
 
     /// The start when the leader has rejected the group's offset as out of range or truncated.
     fn after_rejection(
         &mut self,
         rejected: Position,
+        config: &ListenerConfig,
         fetch_outcome: FetchOutcome,
         history: &mut StartHistory,
     ) -> Result<StartPosition, Error> {
@@ -172,31 +209,22 @@ impl StartInputs<'_> {
             // restart.
             self.metadata.is_past_the_end = offset_past_end.is_certain(log);
             return match self.metadata.is_past_the_end {
-                true => Ok(StartPosition { position: rejected, commit: StartCommit::BeforeReading, event: None }),
-                false => Err(past_the_end_error(rejected.offset)),
+                true => Ok(StartPosition::new(rejected, StartCommit::BeforeReading)),
+                false => Err(self.past_the_end_error(rejected.offset, config)),
             };
         }
         let FetchOutcome::Rejected(Some(probed)) = fetch_outcome else { return Err(no_leader_error()) };
         let resolved = truncation::resolve(rejected, probed, log.end.leader_epoch);
         history.offset_past_end = resolved.is_none().then(|| OffsetPastEnd::new(rejected.offset, log));
-        let position = resolved.ok_or_else(|| past_the_end_error(rejected.offset))?;
+        let position = resolved.ok_or_else(|| self.past_the_end_error(rejected.offset, config))?;
         let position = if position.offset == log.end.offset { log.end } else { position };
         Ok(match position.offset < rejected.offset {
             true => {
                 self.reset(position, StartCommit::BeforeReading, ResetCause::LogTruncated { from: rejected.offset })
             }
-            false => StartPosition { position, commit: StartCommit::BeforeReading, event: None },
+            false => StartPosition::new(position, StartCommit::BeforeReading),
         })
     }
-}
-
-fn past_the_end_error(offset: i64) -> Error {
-    Error::config(format!(
-        "the group's offset {offset} has been found past the end of the log, and no leader epoch tells where the log \
-         was cut short. Starting earlier could repeat records, and starting there could skip some. Find the first \
-         record that has not been handled, {HOW_TO_SET_THE_OFFSET}"
-    ))
-    .at_offset(offset)
 }
 
 #[cfg(test)]
@@ -231,6 +259,8 @@ mod tests {
             is_recreated: false,
             is_of_unknown_age: false,
             log,
+            crash_mark: CrashMark::default(),
+            offset_at_start_time: None,
         }
     }
 

@@ -6,6 +6,7 @@
 
 mod choice;
 mod initial_topics;
+mod moves;
 mod offset_metadata;
 mod truncation;
 
@@ -18,13 +19,16 @@ use parking_lot::Mutex;
 
 use self::choice::{FetchOutcome, StartHistory, StartInputs};
 use self::initial_topics::InitialTopics;
+pub(super) use self::moves::find_positions;
 use self::offset_metadata::OffsetMetadata;
 use crate::client::{Consumer, LaggingStart, LogRange, TopicDescription};
 use crate::config::OffsetReset;
 use crate::error::{Error, ErrorKind};
 use crate::listener::config::ListenerConfig;
+use crate::listener::crash_mark::CrashMark;
 use crate::listener::engine::StartPosition;
 use crate::listener::event::ListenerEvent;
+use crate::listener::seek::start_millis;
 use crate::producer::ProducerPool;
 use crate::record::{GroupOffset, Position, TopicPartition};
 use crate::wire::TopicId;
@@ -80,11 +84,18 @@ impl StartOffsets {
         })
     }
 
-    /// Adds to each position the metadata that identifies the log that it was read from.
-    pub(super) fn with_metadata(&self, offsets: Vec<(TopicPartition, Position)>) -> Vec<(TopicPartition, GroupOffset)> {
+    /// Adds to each position the metadata that identifies the log that it was read from, and its crash mark.
+    pub(super) fn with_metadata(
+        &self,
+        offsets: Vec<(TopicPartition, Position)>,
+        crash_marks: &BTreeMap<TopicPartition, CrashMark>,
+    ) -> Vec<(TopicPartition, GroupOffset)> {
         let commit_metadata = self.commit_metadata.lock();
         let with_metadata = |(name, position)| {
-            let metadata = commit_metadata.get(&name).cloned();
+            let metadata = commit_metadata.get(&name).map(|metadata| match crash_marks.get(&name) {
+                Some(mark) => format!("{metadata} {mark}").into(),
+                None => Arc::clone(metadata),
+            });
             (name, GroupOffset { position, metadata })
         };
         offsets.into_iter().map(with_metadata).collect()
@@ -96,7 +107,15 @@ impl StartOffsets {
         consumer: &Consumer,
         names: &[TopicPartition],
     ) -> Result<Vec<Result<StartPosition, Error>>, Error> {
-        let all_inputs = self.gather_inputs(consumer, names)?;
+        let mut all_inputs = self.gather_inputs(consumer, names)?;
+        if let Some(millis) = start_millis(self.config.consumer.reset) {
+            let is_new = |inputs: &&StartInputs<'_>| inputs.committed.is_none() && inputs.log.is_some();
+            let new = Vec::from_iter(all_inputs.iter().flatten().filter(is_new).map(|inputs| inputs.name.clone()));
+            let found = consumer.offsets_at_time(&new, millis, REQUEST_TIMEOUT);
+            for inputs in all_inputs.iter_mut().flatten() {
+                inputs.offset_at_start_time = found.get(inputs.name).copied();
+            }
+        }
         let mut states = self.states.lock();
         let mut to_probe = Vec::new();
         for inputs in all_inputs.iter().flatten() {
@@ -206,6 +225,8 @@ impl StartOffsets {
         // the same name.
         let is_of_deleted_topic = parsed.as_ref().is_some_and(|parsed| parsed.topic != id);
         let has_current_metadata = parsed.as_ref() == Some(&metadata);
+        let own_metadata = committed.as_ref().filter(|_| parsed.is_some()).and_then(|it| it.metadata.as_deref());
+        let crash_mark = own_metadata.map(CrashMark::parse).unwrap_or_default();
         StartInputs {
             name,
             committed: committed
@@ -216,6 +237,8 @@ impl StartOffsets {
             is_recreated: self.initial_topics.had_another_id(name.topic(), id),
             is_of_unknown_age: self.initial_topics.is_age_unknown(name.topic(), id, group_metadata),
             log,
+            crash_mark,
+            offset_at_start_time: None,
         }
     }
 }

@@ -3,11 +3,15 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use super::crash_guard::CrashGuard;
 use super::dispatch_order::{DispatchOrder, ReadyRecords};
 use super::offsets::PartitionOffsets;
+use super::stalls::PartitionStalls;
 use super::window::{Attached, BufferedOutput, Window};
 use crate::error::{Error, ErrorKind};
+use crate::listener::commands;
 use crate::listener::config::ListenerConfig;
+use crate::listener::crash_mark::CrashMark;
 use crate::listener::engine::ids::{AssignmentId, Seq};
 use crate::listener::engine::messages::{PartitionProgress, StartPosition};
 use crate::listener::engine::step::Step;
@@ -46,13 +50,12 @@ pub(in crate::listener::engine) struct AssignedPartition {
     is_committing: bool,
     blocked_output: Option<BlockedOutput>,
 
-    /// While this is set, no record is dispatched.
-    halt: Option<Stall>,
-    /// The same, because the user has paused it.
+    /// The user has paused it, so no record is dispatched.
     is_paused: bool,
-    /// The earliest record that is held up, and why. It is cleared when that record commits.
-    record_stall: Option<(Seq, Stall)>,
-    read_failure: Option<ReadFailure>,
+    /// Its committed offset is about to be moved, so it does not seek yet.
+    is_held_for_move: bool,
+    crash_guard: CrashGuard,
+    stalls: PartitionStalls,
     /// Whether the outage guard has held one of its records since the handler last succeeded.
     is_held_by_outage: bool,
 }
@@ -63,18 +66,13 @@ enum Phase {
     NeedsSeek(Instant),
     Seeking,
     Reading,
-    /// It is being revoked, or the listener is stopping. Only records below `limit` are still dispatched. It is dropped
-    /// when nothing more can commit, or at the `deadline`.
+    /// Only records below `limit` are still dispatched. It is reset when nothing more can commit, or at the `deadline`.
     Draining {
         deadline: Instant,
         limit: Seq,
+        /// It is being revoked, or the listener is stopping. Otherwise it is drained only to have its offset moved.
+        is_leaving: bool,
     },
-}
-
-/// Why the latest seek or read failed.
-struct ReadFailure {
-    stall: Stall,
-    consecutive: u32,
 }
 
 /// An output whose topic cannot be written. It and those after it are left out of transactions until `retry_at`.
@@ -104,19 +102,19 @@ impl AssignedPartition {
             batch_partitions: Vec::new(),
             is_committing: false,
             blocked_output: None,
-            halt: None,
             is_paused: false,
-            record_stall: None,
-            read_failure: None,
+            is_held_for_move: false,
+            crash_guard: CrashGuard::default(),
+            stalls: PartitionStalls::default(),
             is_held_by_outage: false,
         }
     }
 
-    /// Drops all that has not committed. A read failure is kept, so that its stall and back-off continue.
+    /// Drops all that has not committed.
     pub(super) fn rewound(self, config: &ListenerConfig, seek_at: Instant) -> Self {
         Self {
-            read_failure: self.read_failure,
-            halt: self.halt,
+            stalls: self.stalls.rewound(),
+            is_held_for_move: self.is_held_for_move,
             is_paused: self.is_paused,
             ..Self::new(self.name, config, seek_at)
         }
@@ -132,7 +130,7 @@ impl AssignedPartition {
     }
 
     pub(in crate::listener::engine) fn is_seek_due_or_schedule_wake(&self, step: &mut Step) -> bool {
-        matches!(self.phase, Phase::NeedsSeek(at) if step.is_due_or_schedule_wake(at))
+        matches!(self.phase, Phase::NeedsSeek(at) if !self.is_held_for_move && step.is_due_or_schedule_wake(at))
     }
 
     pub(in crate::listener::engine) fn begin_seek(&mut self) {
@@ -149,11 +147,11 @@ impl AssignedPartition {
         self.phase = Phase::NeedsSeek(retry_at(self.consecutive_read_failures()));
     }
 
-    pub(in crate::listener::engine) fn on_seek_succeeded(&mut self, start: &StartPosition) {
+    pub(super) fn on_seek_succeeded(&mut self, start: &StartPosition, crash_guard: CrashGuard) {
         self.phase = Phase::Reading;
         self.offsets = PartitionOffsets::starting_at(start);
-        // The failure of a read, unlike that of a seek, is reported until a read succeeds.
-        self.read_failure.take_if(|failure| failure.stall.kind == StallKind::Offsets);
+        self.crash_guard = crash_guard;
+        self.stalls.on_seek_succeeded();
     }
 
     pub(in crate::listener::engine) fn may_read(&self) -> bool {
@@ -162,7 +160,7 @@ impl AssignedPartition {
 
     /// Whether its first read is still to come, and nothing has failed that would delay it.
     pub(in crate::listener::engine) fn is_about_to_read(&self) -> bool {
-        !self.has_read && self.read_failure.is_none()
+        !self.has_read && self.consecutive_read_failures() == 0
     }
 
     /// After an error, the records that came before it are kept, and nothing more is read.
@@ -179,7 +177,7 @@ impl AssignedPartition {
             self.count_read_failure(StallKind::Consumer, &error);
             return Err(error);
         }
-        self.read_failure = None;
+        self.stalls.on_read_succeeded();
         Ok(())
     }
 
@@ -209,13 +207,12 @@ impl AssignedPartition {
     }
 
     pub(in crate::listener::engine) fn consecutive_read_failures(&self) -> u32 {
-        self.read_failure.as_ref().map_or(0, |failure| failure.consecutive)
+        self.stalls.consecutive_read_failures()
     }
 
     fn count_read_failure(&mut self, kind: StallKind, error: &Error) {
         let stall = Stall::new(kind, Some(self.name.clone()), format!("{error:#}"));
-        self.read_failure =
-            Some(ReadFailure { stall, consecutive: self.consecutive_read_failures().saturating_add(1) });
+        self.stalls.on_read_failed(Stall { offset: error.offset(), ..stall });
     }
 }
 
@@ -242,8 +239,11 @@ impl AssignedPartition {
     /// No record from this one on may be dispatched.
     fn dispatch_limit(&self) -> Seq {
         match self.phase {
-            _ if self.halt.is_some() || self.is_paused => 0,
-            Phase::Reading => self.max_lead.map_or(Seq::MAX, |lead| self.window.seqs().start + Seq::from(lead)),
+            _ if self.stalls.halt.is_some() || self.is_paused => 0,
+            Phase::Reading => {
+                let max_lead = self.max_lead.map_or(Seq::MAX, Seq::from).min(self.crash_guard.max_lead());
+                self.window.seqs().start.saturating_add(max_lead)
+            }
             Phase::Draining { limit, .. } => limit,
             Phase::NeedsSeek(_) | Phase::Seeking => 0,
         }
@@ -333,8 +333,11 @@ impl AssignedPartition {
         }
     }
 
-    /// Whether a transaction could move its offset forward now.
+    /// Whether a transaction could move its offset forward now, or has a crash mark to store for it.
     pub(in crate::listener::engine) fn can_commit_or_schedule_wake(&self, step: &mut Step) -> bool {
+        if self.crash_guard.has_mark_to_store() {
+            return true;
+        }
         if self.window.is_empty() {
             return self.offsets.has_read_past_committed();
         }
@@ -356,12 +359,26 @@ impl AssignedPartition {
         self.is_committing = is_committing;
     }
 
-    /// The records below `end` have committed, with `offset`.
-    pub(in crate::listener::engine) fn on_committed(&mut self, end: Seq, offset: i64) {
+    /// The records below `end` have committed, with `offset` and `mark`, in a commit that began at `started_at`.
+    pub(in crate::listener::engine) fn on_committed(
+        &mut self,
+        end: Seq,
+        offset: i64,
+        mark: CrashMark,
+        started_at: Instant,
+    ) {
+        self.crash_guard.on_committed((end - self.window.seqs().start) as usize, offset, started_at, mark);
         self.window.remove_below(end);
         self.offsets.set_committed(offset);
         self.blocked_output.take_if(|blocked| blocked.seq < end);
-        self.record_stall.take_if(|(seq, _)| *seq < end);
+        self.stalls.on_committed_below(end);
+    }
+
+    /// A rebalance or a stop does not wait for a crash mark that cannot be stored.
+    pub(in crate::listener::engine) fn on_commit_failed(&mut self) {
+        if self.drain_deadline().is_some() {
+            self.crash_guard.abandon_mark();
+        }
     }
 
     /// Leaves an output whose topic cannot be written out of transactions for a while. `retry_at` is given the number
@@ -377,10 +394,36 @@ impl AssignedPartition {
         self.report_stall(seq, StallKind::Output, format!("{error:#}"));
     }
 
+    /// Drains it, so that it can be dropped.
+    pub(in crate::listener::engine) fn start_leaving(&mut self, deadline: Instant) {
+        self.start_draining(deadline, true);
+    }
+
+    /// Drains and rewinds it. It then does not seek until [`end_move`](Self::end_move).
+    pub(in crate::listener::engine) fn start_move(&mut self, deadline: Instant) {
+        self.is_held_for_move = true;
+        self.start_draining(deadline, self.is_leaving());
+    }
+
+    pub(in crate::listener::engine) fn end_move(&mut self) {
+        self.is_held_for_move = false;
+    }
+
+    pub(in crate::listener::engine) fn is_held_for_move(&self) -> bool {
+        self.is_held_for_move && !self.is_leaving()
+    }
+
     /// From now on, dispatches only the records that those already dispatched need in order to commit.
-    pub(in crate::listener::engine) fn start_draining(&mut self, deadline: Instant) {
+    fn start_draining(&mut self, deadline: Instant, is_leaving: bool) {
         let deadline = self.drain_deadline().map_or(deadline, |earlier| earlier.min(deadline));
-        self.phase = Phase::Draining { deadline, limit: self.dispatch_limit().min(self.first_never_dispatched) };
+        let limit = self.dispatch_limit().min(self.first_never_dispatched);
+        self.phase = Phase::Draining { deadline, limit, is_leaving };
+        // The mark goes at once, since there is no time for that if a handler runs until the deadline.
+        self.crash_guard.set_running(false);
+    }
+
+    pub(super) fn is_leaving(&self) -> bool {
+        matches!(self.phase, Phase::Draining { is_leaving: true, .. })
     }
 
     /// Tells a draining partition that the record at `seq` will not finish, so that no later one could commit.
@@ -396,31 +439,80 @@ impl AssignedPartition {
     }
 }
 
+/// Records that kill the process.
+impl AssignedPartition {
+    #[inline]
+    pub(in crate::listener::engine) fn crash_guard(&self) -> &CrashGuard {
+        &self.crash_guard
+    }
+
+    pub(in crate::listener::engine) fn crash_guard_mut(&mut self) -> &mut CrashGuard {
+        &mut self.crash_guard
+    }
+
+    /// Asks for a mark as soon as there is a record to run. A partition that is idle or paused needs none.
+    #[inline]
+    pub(in crate::listener::engine) fn update_crash_guard(&mut self, is_listener_paused: bool, has_new_success: bool) {
+        if !self.crash_guard.is_watching() {
+            return;
+        }
+        if has_new_success {
+            self.crash_guard.on_handler_succeeded();
+        }
+        let may_run = self.phase == Phase::Reading && !self.is_paused && !is_listener_paused;
+        if may_run && self.first_not_due > self.window.seqs().start && !self.crash_guard.is_isolated() {
+            self.crash_guard.set_running(true);
+        }
+    }
+}
+
 /// Status.
 impl AssignedPartition {
     pub(super) fn halt(&mut self, stall: Stall) {
-        self.halt = Some(stall);
+        self.stalls.halt = Some(stall);
     }
 
     pub(super) fn set_paused(&mut self, is_paused: bool) {
         self.is_paused = is_paused;
     }
 
-    pub(super) fn is_paused(&self) -> bool {
+    pub(in crate::listener::engine) fn is_paused(&self) -> bool {
         self.is_paused
     }
 
-    /// Only the earliest stalled record is reported, since that is the one which keeps the offset from moving.
     pub(in crate::listener::engine) fn report_stall(&mut self, seq: Seq, kind: StallKind, reason: String) {
-        if self.record_stall.as_ref().is_none_or(|&(earlier, _)| seq <= earlier) {
-            self.record_stall = Some((seq, Stall::new(kind, Some(self.name.clone()), reason)));
-        }
+        self.stalls.on_record_stalled(seq, self.stall_at(seq, kind, reason));
+    }
+
+    fn stall_at(&self, seq: Seq, kind: StallKind, reason: String) -> Stall {
+        Stall { offset: Some(self.window.record(seq).offset()), ..Stall::new(kind, Some(self.name.clone()), reason) }
     }
 
     pub(in crate::listener::engine) fn stall(&self) -> Option<&Stall> {
-        let record_stall = self.record_stall.as_ref().map(|(_, stall)| stall);
-        let read_stall = self.read_failure.as_ref().map(|failure| &failure.stall);
-        self.halt.as_ref().or(record_stall).or(read_stall)
+        self.stalls.current()
+    }
+
+    /// This asks for no wake-up, since the driver advances the engine every second anyway.
+    #[inline]
+    pub(in crate::listener::engine) fn watch_for_slow_record(
+        &mut self,
+        limit: Duration,
+        is_listener_paused: bool,
+        now: Instant,
+    ) {
+        let first = self.window.first_unfinished();
+        let is_running = first < self.first_never_dispatched && !self.is_paused && !is_listener_paused;
+        self.stalls.set_oldest_running(is_running.then_some(first), limit, now);
+    }
+
+    pub(in crate::listener::engine) fn slow_record_stall(&self, config: &ListenerConfig) -> Option<Stall> {
+        let seq = self.stalls.slow_record().filter(|&seq| seq == self.window.first_unfinished())?;
+        let reason = format!(
+            "the record has held its partition up for over {:?}, in its handler or between attempts. To go on without it, {}",
+            config.effective_slow_record_after(),
+            commands::skip(&config.consumer.group, &self.name, self.window.record(seq).offset()),
+        );
+        Some(self.stall_at(seq, StallKind::SlowRecord, reason))
     }
 
     pub(in crate::listener::engine) fn set_held_by_outage(&mut self, is_held: bool) {
@@ -455,8 +547,8 @@ impl AssignedPartition {
         if matches!(self.phase, Phase::NeedsSeek(_) | Phase::Seeking) {
             assert!(self.window.is_empty() && !self.is_committing, "nothing is read or committed before the seek");
         }
-        assert_eq!(self.halt.as_ref(), halt, "a halt outlasts rewinds and rebalances");
-        let stalled = [self.blocked_output.map(|it| it.seq), self.record_stall.as_ref().map(|&(seq, _)| seq)];
+        assert_eq!(self.stalls.halt.as_ref(), halt, "a halt outlasts rewinds and rebalances");
+        let stalled = [self.blocked_output.map(|it| it.seq), self.stalls.stalled_record()];
         assert!(stalled.iter().flatten().all(|seq| seqs.contains(seq)), "a stall ends when its record commits");
     }
 }

@@ -6,12 +6,15 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::assigned::AssignedPartition;
+use super::crash_guard::CrashGuard;
 use super::window::Attached;
 use crate::listener::config::ListenerConfig;
+use crate::listener::crash_mark::ProcessId;
 use crate::listener::engine::ids::{AssignmentId, RecordRef, Seq};
 use crate::listener::engine::limits::Limits;
-use crate::listener::engine::messages::Action;
+use crate::listener::engine::messages::{Action, StartPosition};
 use crate::listener::engine::step::Step;
+use crate::listener::event::ListenerEvent;
 use crate::listener::paused_partitions::PausedPartitions;
 use crate::listener::status::{Stall, StallKind};
 use crate::record::TopicPartition;
@@ -23,11 +26,21 @@ pub(in crate::listener::engine) struct Partitions {
     /// The partitions in which no record may be handled until a restart, even if they are revoked and assigned again.
     halted: BTreeMap<TopicPartition, Stall>,
     paused: PausedPartitions,
+    process: ProcessId,
+    has_had_isolated: bool,
 }
 
 impl Partitions {
-    pub(in crate::listener::engine) fn new(config: Arc<ListenerConfig>, limits: Limits) -> Self {
-        Self { config, limits, assigned: BTreeMap::new(), halted: BTreeMap::new(), paused: PausedPartitions::default() }
+    pub(in crate::listener::engine) fn new(config: Arc<ListenerConfig>, limits: Limits, process: ProcessId) -> Self {
+        Self {
+            config,
+            limits,
+            assigned: BTreeMap::new(),
+            halted: BTreeMap::new(),
+            paused: PausedPartitions::default(),
+            process,
+            has_had_isolated: false,
+        }
     }
 
     /// The limits for the current number of partitions.
@@ -101,6 +114,33 @@ impl Partitions {
         self.assigned.insert(AssignmentId(step.next_id()), partition);
     }
 
+    /// The consumer has moved to `start`, so the partition can be read.
+    pub(in crate::listener::engine) fn start_reading(
+        &mut self,
+        id: AssignmentId,
+        start: &StartPosition,
+        step: &mut Step,
+    ) {
+        let partition = self[id].name().clone();
+        let offset = start.position.offset;
+        let mut guard = CrashGuard::default();
+        if let Some(history) = start.crash_history.filter(|_| self.config.crash_limit.is_some()) {
+            guard = CrashGuard::new(history, self.process, offset, self.assigned.len());
+            if history.has_other_process_died(self.process) {
+                let times_alone = guard.crashes_at(offset);
+                step.publish(ListenerEvent::Crashed { partition: partition.clone(), offset, times_alone });
+            }
+        }
+        self.has_had_isolated |= guard.is_isolated();
+        self[id].on_seek_succeeded(start, guard);
+        step.push(Action::StartReading(id, partition));
+    }
+
+    /// False for nearly every listener, which then need not look for partitions whose records run alone.
+    pub(in crate::listener::engine) fn has_had_isolated(&self) -> bool {
+        self.has_had_isolated
+    }
+
     pub(in crate::listener::engine) fn set_paused(&mut self, paused: PausedPartitions) {
         for partition in self.assigned.values_mut() {
             partition.set_paused(paused.contains(partition.name()));
@@ -113,7 +153,15 @@ impl Partitions {
         records.chunk_by(|a, b| a.assignment == b.assignment).any(|same| self[same[0].assignment].is_paused())
     }
 
-    /// Drops a partition's uncommitted records and outputs. Unless it was draining, it gets a new id, and is read again
+    /// Resetting this partition would reset the others in its batch too, and so leave their crash marks stored.
+    pub(in crate::listener::engine) fn is_batch_partner_storing_mark(&self, id: AssignmentId) -> bool {
+        let mut partners = self[id].partitions_of_open_batch().iter().filter_map(|&partner| self.get(partner));
+        partners.any(|partner| {
+            partner.is_leaving() && (partner.is_committing() || partner.crash_guard().has_mark_to_store())
+        })
+    }
+
+    /// Drops a partition's uncommitted records and outputs. Unless it was leaving, it gets a new id, and is read again
     /// from the committed offset at `seek_at`.
     ///
     /// A batch is all or nothing, so the other partitions in its batch are reset too. Returns the ids that have ended.
@@ -130,7 +178,7 @@ impl Partitions {
             step.discard(partition.take_attached_below(Seq::MAX).values().flat_map(Attached::ids).collect());
             step.push(Action::StopReading(id));
             to_reset.extend(partition.partitions_of_open_batch());
-            if partition.drain_deadline().is_none() {
+            if !partition.is_leaving() {
                 self.assigned.insert(AssignmentId(step.next_id()), partition.rewound(&self.config, seek_at));
             }
             ended.push(id);

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::Scheduler;
 use super::outage::Outage;
 use crate::error::{Error, ErrorKind};
+use crate::listener::commands;
 use crate::listener::engine::ids::RecordRef;
 use crate::listener::engine::job::Job;
 use crate::listener::engine::limits::{INTERNAL_BACKOFF, stall_wait};
@@ -66,7 +67,11 @@ impl Scheduler {
                 self.queue.push_after(wait, job, step);
             }
             Decision::Stall(wait) => {
-                partitions[record.assignment].report_stall(record.seq, StallKind::Handler, failed.to_string());
+                let reason = match self.policy.may_give_up || failed.severity == Severity::Transient {
+                    true => failed.to_string(),
+                    false => format!("{failed}. To pass this letter over, {}", self.how_to_skip(&failed)),
+                };
+                partitions[record.assignment].report_stall(record.seq, StallKind::Handler, reason);
                 self.queue.push_after(wait.max(INTERNAL_BACKOFF.wait(job.failures)), job, step);
             }
             Decision::Recover if call == FailedCall::Recoverer => {
@@ -162,11 +167,18 @@ impl Scheduler {
                 return self.queue.push_ready(job);
             }
         }
-        let action = if job.is_from_journal { "send what the journal holds for" } else { "recover" };
-        let reason = format!("cannot {action} the record at offset {}: {cause}", failed.record.offset());
+        let reason = match job.is_from_journal {
+            // Skipping this record would leave its rows without their sends.
+            true => format!("cannot send what the journal holds for the record: {cause}"),
+            false => format!("cannot recover the record: {cause}. To go on without that, {}", self.how_to_skip(failed)),
+        };
         let record = job.records[0];
         partitions[record.assignment].report_stall(record.seq, StallKind::Recovery, reason);
         self.queue.push_after(stall_wait(self.config.backoff, job.failures), job, step);
+    }
+
+    fn how_to_skip(&self, failed: &FailedAttempt) -> String {
+        commands::skip(&self.config.consumer.group, failed.record.source(), failed.record.offset())
     }
 }
 

@@ -58,6 +58,11 @@ impl JobBuilder {
         let mut ids = partitions.ids_where(|partition| {
             partition.ready_records().is_some_and(|ready| candidates.may_start(partition, ready.first))
         });
+        // Suspects go first, one straight after another, since each makes the whole process wait for its running jobs.
+        let is_isolated = |id: &AssignmentId| partitions[*id].crash_guard().is_isolated();
+        if partitions.has_had_isolated() && ids.iter().any(is_isolated) {
+            ids.retain(is_isolated);
+        }
         let served_count = ids.partition_point(|&id| id <= self.last_served);
         ids.rotate_left(served_count);
         candidates.partitions = ids.into();
@@ -72,7 +77,10 @@ impl JobBuilder {
         partitions: &mut Partitions,
         step: &mut Step,
     ) -> Option<Job> {
-        if let Some(batching) = self.batching {
+        if let Some(mut batching) = self.batching {
+            if partitions[*candidates.partitions.front()?].crash_guard().is_isolated() {
+                batching.max_records = 1;
+            }
             return self.next_batch(batching, &mut candidates.partitions, partitions, step);
         }
         let id = candidates.partitions.pop_front()?;

@@ -1,6 +1,7 @@
 //! Decides which jobs run, and turns the workers' reports into outputs or retries.
 
 mod failures;
+mod isolation;
 mod job_builder;
 mod job_size;
 mod outage;
@@ -9,10 +10,12 @@ mod queue;
 use std::sync::Arc;
 use std::time::Instant;
 
+use self::isolation::Suspect;
 use self::job_builder::JobBuilder;
 use self::outage::Outage;
 use self::queue::JobQueue;
 use super::ids::{AssignmentId, JobId, RecordRef, Seq};
+use super::isolation_gate::IsolationGate;
 use super::job::Job;
 use super::messages::{Action, InlineVec, JobReport, JobRequest, JobStatus, RecordOutput};
 use super::partition::{BufferedOutput, Partitions};
@@ -34,6 +37,11 @@ pub(super) struct Scheduler {
     queue: JobQueue,
     /// Set from when the outage guard first holds a record until the handler next succeeds.
     outage: Option<Outage>,
+    /// While a record runs alone, or is about to, no other job starts.
+    suspect: Option<Suspect>,
+    gate: IsolationGate,
+    /// Whether the handler has succeeded since the partitions' crash guards were last told.
+    has_new_success: bool,
 }
 
 impl Scheduler {
@@ -42,9 +50,21 @@ impl Scheduler {
         policy: Arc<FailurePolicy>,
         throttle: Arc<Throttle>,
         concurrency: usize,
+        gate: IsolationGate,
     ) -> Self {
         let builder = JobBuilder::new(&config);
-        Self { config, policy, throttle, concurrency, builder, queue: JobQueue::default(), outage: None }
+        Self {
+            config,
+            policy,
+            throttle,
+            concurrency,
+            builder,
+            queue: JobQueue::default(),
+            outage: None,
+            suspect: None,
+            gate,
+            has_new_success: false,
+        }
     }
 
     pub(super) fn running_jobs(&self) -> impl ExactSizeIterator<Item = &Job> {
@@ -63,17 +83,35 @@ impl Scheduler {
         self.throttle.pause_reason(now)
     }
 
+    /// Starts the jobs that can start. `reserved` of the concurrency is in use elsewhere.
+    pub(super) fn advance(&mut self, is_paused: bool, reserved: usize, partitions: &mut Partitions, step: &mut Step) {
+        self.advance_suspect(is_paused, partitions, step);
+        self.update_ready_work(is_paused, partitions, step);
+        if self.suspect.is_none() && !is_paused && self.gate.enter_or_schedule_wake(step) {
+            self.start_jobs(reserved, partitions, step);
+            self.advance_suspect(is_paused, partitions, step);
+        }
+        if self.suspect.is_none() {
+            self.gate.release();
+        }
+        if self.queue.running().len() == 0 {
+            self.gate.leave();
+        }
+    }
+
     /// Makes new records and finished back-offs ready, without starting anything.
-    pub(super) fn update_ready_work(&mut self, partitions: &mut Partitions, step: &mut Step) {
+    fn update_ready_work(&mut self, is_paused: bool, partitions: &mut Partitions, step: &mut Step) {
+        let has_new_success = std::mem::take(&mut self.has_new_success);
         for partition in partitions.values_mut() {
             partition.queue_due_records(&self.policy.identity, step);
+            partition.update_crash_guard(is_paused, has_new_success);
+            partition.watch_for_slow_record(self.config.effective_slow_record_after(), is_paused, step.now());
         }
         self.queue.end_finished_backoffs(step);
     }
 
-    /// Starts retries and then new jobs, as far as the throttle and the concurrency allow. `reserved` of the concurrency is in
-    /// use elsewhere.
-    pub(super) fn start_jobs(&mut self, reserved: usize, partitions: &mut Partitions, step: &mut Step) {
+    /// Starts retries and then new jobs, as far as the throttle and the concurrency allow.
+    fn start_jobs(&mut self, reserved: usize, partitions: &mut Partitions, step: &mut Step) {
         let mut allowance = self.throttle.allowance_or_schedule_wake(step);
         if allowance == 0 {
             return;
@@ -86,7 +124,7 @@ impl Scheduler {
             if self.queue.running().len() == 0
                 && let Some(job) = outage.next_job(&mut self.queue, new_job, partitions, step)
             {
-                self.start(job, partitions, step);
+                self.start_or_isolate(job, partitions, step);
             }
             return;
         }
@@ -105,7 +143,10 @@ impl Scheduler {
                 break;
             };
             allowance = allowance.saturating_sub(job.records.len());
-            self.start(job, partitions, step);
+            self.start_or_isolate(job, partitions, step);
+            if self.suspect.is_some() {
+                break;
+            }
             if allowance == 0 {
                 allowance = self.throttle.allowance_or_schedule_wake(step);
             }
@@ -121,9 +162,11 @@ impl Scheduler {
         }
         let id = JobId(step.next_id());
         let mut records = InlineVec::with_capacity(job.records.len());
+        let mut is_draining = false;
         for of_one_partition in job.records.chunk_by(|a, b| a.assignment == b.assignment) {
-            let window = partitions[of_one_partition[0].assignment].window();
-            records.extend(of_one_partition.iter().map(|record| window.record(record.seq).clone()));
+            let partition = &partitions[of_one_partition[0].assignment];
+            records.extend(of_one_partition.iter().map(|record| partition.window().record(record.seq).clone()));
+            is_draining |= partition.drain_deadline().is_some();
         }
         step.push(Action::RunJob(JobRequest {
             id,
@@ -132,6 +175,9 @@ impl Scheduler {
             is_retry: job.failures > 0 && job.recover.is_none(),
             recover: job.recover.clone(),
         }));
+        if is_draining {
+            step.push(Action::SignalStop(id));
+        }
         self.queue.insert_running(id, job);
     }
 
@@ -210,6 +256,7 @@ impl Scheduler {
     }
 
     fn on_successes(&mut self, records: u32, partitions: &mut Partitions) {
+        self.has_new_success = true;
         self.policy.outage_guard.add_successes(records);
         // That kind of worker ends the streak at each success, and the failures after its last one must stay counted.
         if self.config.handler_kind != HandlerKind::EachInBatch {
@@ -243,7 +290,9 @@ impl Scheduler {
     pub(super) fn assert_invariants(&self, partitions: &Partitions) {
         assert!(self.queue.running().len() <= self.concurrency, "no more jobs run than the concurrency allows");
         let mut seen = std::collections::BTreeSet::new();
-        let jobs = self.queue.all().chain(self.outage.iter().flat_map(Outage::held));
+        let suspect = self.suspect.iter().filter_map(Suspect::waiting_job);
+        let suspect = suspect.filter(|job| partitions.get(job.records[0].assignment).is_some());
+        let jobs = self.queue.all().chain(self.outage.iter().flat_map(Outage::held)).chain(suspect);
         for job in jobs.flat_map(|job| [job].into_iter().chain(&job.later_parts)) {
             assert!(!job.records.is_empty(), "a job has a record");
             assert!(job.recover.is_none() || job.records.len() == 1, "a recovery is of one record");

@@ -101,15 +101,18 @@ impl Outage {
         partitions: &mut Partitions,
         step: &mut Step,
     ) -> Option<Job> {
+        let next_retry = |queue: &mut JobQueue, partitions: &Partitions| {
+            queue.pop_ready_where(|job| !partitions.is_any_paused(&job.records))
+        };
         if self.was_last_job_a_probe
-            && let Some(retry) = queue.pop_ready_where(|job| !partitions.is_any_paused(&job.records))
+            && let Some(retry) = next_retry(queue, partitions)
         {
             self.was_last_job_a_probe = false;
             return Some(retry);
         }
         let probe = self.next_probe(queue, new_job, partitions, step);
         self.was_last_job_a_probe = probe.is_some();
-        probe.or_else(|| queue.pop_ready_where(|job| !partitions.is_any_paused(&job.records)))
+        probe.or_else(|| next_retry(queue, partitions))
     }
 
     /// A job that finds out whether the dependency is back. There is a back-off between two of them.

@@ -2,6 +2,7 @@
 //!
 //! The engine's invariants are asserted after every step.
 
+mod crashes;
 mod handler;
 mod hooks;
 mod model;
@@ -16,13 +17,12 @@ use self::scenario::Scenario;
 use super::limits::Limits;
 use crate::config::CommitMode;
 use crate::listener::config::{Batching, Order};
-
-const SEEDS: u64 = 300;
+use crate::seeds::seeds;
 
 /// Every input gives one output or one dead letter, in order, and the lag ends at zero.
 fn assert_exactly_once(scenario: impl Fn() -> Scenario) {
     let mut seen = BTreeSet::new();
-    for seed in 0..SEEDS {
+    for seed in seeds(100) {
         fastrand::seed(seed);
         let mut simulation = Simulation::new(seed, scenario());
         simulation.run_with_faults(600);

@@ -9,6 +9,8 @@ use crate::backoff::Backoff;
 use crate::config::CommitMode;
 use crate::group::GroupEvent;
 use crate::listener::config::Order;
+use crate::listener::crash_mark::ProcessId;
+use crate::listener::engine::isolation_gate::Process;
 use crate::listener::engine::limits::Limits;
 use crate::listener::engine::messages::{Action, JobStatus, Now, StartCommit, StartPosition};
 use crate::record::{Fetched, Position, RecordChunk, RecordFields, TimestampType, TopicPartition};
@@ -24,7 +26,7 @@ fn dead_letters(order: Order, rebalance_every: Duration) -> Vec<Duration> {
     let mut scenario = Scenario { max_attempts: 4, limits, ..Scenario::new(order, CommitMode::Grouped, None) };
     scenario.config.backoff = Backoff::default();
     scenario.config.outage_limit = Some(10);
-    let mut engine = scenario.engine(now);
+    let mut engine = scenario.engine(Process::new(ProcessId(0)), now);
     let (mut committed, mut next, mut letters) = (0, 0, Vec::new());
     let (mut is_assigned, mut rebalance_at) = (false, began);
     while now.instant < began + 1_440 * MINUTE {
@@ -61,11 +63,7 @@ fn dead_letters(order: Order, rebalance_every: Duration) -> Vec<Duration> {
                 Action::SeekToCommitted(_) => {
                     next = committed;
                     let position = Position::without_epoch(committed);
-                    engine.on_seek_result(Ok(vec![Ok(StartPosition {
-                        position,
-                        commit: StartCommit::NotNeeded,
-                        event: None,
-                    })]));
+                    engine.on_seek_result(Ok(vec![Ok(StartPosition::new(position, StartCommit::NotNeeded))]));
                 }
                 Action::RunJob(request) => {
                     let is_recovery = request.recover.is_some();

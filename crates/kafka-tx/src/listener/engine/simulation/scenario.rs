@@ -6,6 +6,7 @@ use std::time::Duration;
 use crate::backoff::Backoff;
 use crate::config::CommitMode;
 use crate::listener::config::{Batching, HandlerKind, ListenerConfig, Order};
+use crate::listener::engine::isolation_gate::Process;
 use crate::listener::engine::limits::Limits;
 use crate::listener::engine::messages::Now;
 use crate::listener::engine::{Engine, Throttle};
@@ -16,6 +17,8 @@ pub(super) struct Scenario {
     pub(super) max_attempts: u32,
     pub(super) concurrency: usize,
     pub(super) limits: Limits,
+    /// Whether the record with this partition and offset kills the process.
+    pub(super) is_deadly: fn(i32, i64) -> bool,
 }
 
 impl Scenario {
@@ -42,10 +45,10 @@ impl Scenario {
             many_partitions: fastrand::usize(1..=3),
             revoke_timeout: Duration::from_millis(fastrand::u64(0..300)),
         };
-        Self { config, max_attempts: 3, concurrency: fastrand::usize(1..8), limits }
+        Self { config, max_attempts: 3, concurrency: fastrand::usize(1..8), limits, is_deadly: |_, _| false }
     }
 
-    pub(super) fn engine(&self, now: Now) -> Engine {
+    pub(super) fn engine(&self, process: Arc<Process>, now: Now) -> Engine {
         let backoff = self.config.backoff;
         let policy = FailurePolicy {
             after_rollback: Arc::new(Retries::new(self.max_attempts, backoff)),
@@ -59,6 +62,7 @@ impl Scenario {
             Arc::new(Throttle::new(self.config.rate_limit)),
             self.concurrency,
             self.limits,
+            process,
             now,
         )
     }

@@ -10,7 +10,7 @@ use crate::error::Error;
 use crate::kafka::KafkaBuilder;
 use crate::keys::binder::Binder;
 use crate::keys::name::closest_match;
-use crate::keys::reader::OFFSET_RESETS;
+use crate::keys::reader::offset_reset;
 use crate::keys::value::Value;
 
 const DEFAULT_BOOTSTRAP_SERVERS: &str = "localhost:9092";
@@ -334,7 +334,7 @@ impl Translation<'_, '_> {
             .map(|it| it.min(100_000));
         // Java's default, so that a ported service with a new group does not read its topics from the start.
         listener.consumer.reset =
-            given.get("auto.offset.reset").map_or(Ok(OffsetReset::Latest), |it| it.choice(OFFSET_RESETS))?;
+            given.get("auto.offset.reset").map_or(Ok(OffsetReset::Latest), |it| offset_reset(&it))?;
         if given.get("group.protocol").map(|it| it.word(&["classic", "consumer"])).transpose()? == Some("consumer") {
             listener.consumer.protocol = GroupProtocol::Consumer;
         } else if let Some(value) = given.get("partition.assignment.strategy") {

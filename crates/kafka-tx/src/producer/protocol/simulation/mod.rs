@@ -224,12 +224,6 @@ fn run(seed: u64, damages_responses: bool) -> Arc<Run> {
     run
 }
 
-/// `KAFKA_TX_SEEDS=100..5000` runs others than the usual few.
-fn seeds(usual: u64) -> std::ops::Range<u64> {
-    let Ok(range) = std::env::var("KAFKA_TX_SEEDS") else { return 0..usual };
-    range.split_once("..").map(|(start, end)| start.parse().unwrap()..end.parse().unwrap()).unwrap()
-}
-
 #[test]
 fn every_transaction_ends_as_its_caller_was_told() {
     let (mut faults, mut lost_markers, mut outcomes) = (0, 0, Vec::new());

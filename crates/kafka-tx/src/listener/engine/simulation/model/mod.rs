@@ -2,20 +2,27 @@
 //!
 //! Like the real broker, it checks that a committer is a member, and not that it owns the partition.
 
+mod crashes;
+mod moves;
+
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use self::crashes::OtherListener;
 use super::handler::{self, RecordKind};
 use super::hooks::HookChecker;
 use super::scenario::Scenario;
 use crate::error::{Error, ErrorKind};
 use crate::group::GroupEvent;
 use crate::listener::config::Order;
+use crate::listener::crash_mark::{CrashMark, ProcessId};
 use crate::listener::engine::Engine;
-use crate::listener::engine::ids::AssignmentId;
+use crate::listener::engine::ids::{AssignmentId, MoveId};
+use crate::listener::engine::isolation_gate::Process;
 use crate::listener::engine::job::Job;
 use crate::listener::engine::messages::{
-    Action, CommitRequest, InlineVec, JobReport, JobRequest, JobStatus, Now, StartCommit, StartPosition,
+    Action, CommitRequest, CrashHistory, InlineVec, JobReport, JobRequest, JobStatus, Now, StartCommit, StartPosition,
 };
 use crate::listener::engine::partition::AssignedPartition;
 use crate::listener::paused_partitions::PausedPartitions;
@@ -28,12 +35,15 @@ const PARTITIONS: i32 = 3;
 /// The last offset of each partition is a marker, as is every tenth.
 const END: i64 = 60;
 
-pub(super) const FAULTS: [&str; 16] = [
+pub(super) const FAULTS: [&str; 19] = [
     "aborted",
     "committed unknowingly",
     "fenced",
+    "killed",
     "lost",
     "missing topic",
+    "move cancelled",
+    "moved",
     "no leader",
     "other member",
     "outage",
@@ -82,6 +92,16 @@ pub(super) struct Simulation {
     rebalance: Option<Rebalance>,
     /// The group's committed offsets.
     offsets: BTreeMap<i32, i64>,
+    /// The crash marks that are stored with them.
+    marks: BTreeMap<i32, CrashMark>,
+    /// How often the process has died.
+    pub(super) crashes: u32,
+    process: Arc<Process>,
+    other_listener: OtherListener,
+    /// The partitions of each seek that has had no answer.
+    requested_moves: Vec<(MoveId, Vec<i32>)>,
+    /// For each partition, the offsets from and to which seeks have moved it.
+    moves: BTreeMap<i32, Vec<(i64, i64)>>,
     /// The partition and offset of each record that the handler or the recoverer has succeeded with.
     handled: BTreeSet<(i32, i64)>,
     /// By input partition: the topic and the input's offset.
@@ -106,9 +126,10 @@ impl Drop for Simulation {
 impl Simulation {
     pub(super) fn new(seed: u64, scenario: Scenario) -> Self {
         let now = Now { instant: Instant::now(), unix_millis: 0 };
+        let process = Process::new(ProcessId(0));
         Self {
             seed,
-            engine: scenario.engine(now),
+            engine: scenario.engine(Arc::clone(&process), now),
             scenario,
             now,
             wake_at: None,
@@ -123,6 +144,12 @@ impl Simulation {
             paused: PausedPartitions::default(),
             rebalance: None,
             offsets: BTreeMap::new(),
+            marks: BTreeMap::new(),
+            crashes: 0,
+            other_listener: OtherListener::new(&process),
+            process,
+            requested_moves: Vec::new(),
+            moves: BTreeMap::new(),
             handled: BTreeSet::new(),
             visible: BTreeMap::new(),
         }
@@ -137,6 +164,9 @@ impl Simulation {
                 10..20 => self.set_time(self.now.instant + Duration::from_millis(fastrand::u64(..100))),
                 20 => self.engine.set_paused(fastrand::u8(..4) == 0),
                 21 => self.pause_partitions((0..PARTITIONS).filter(|_| fastrand::u8(..4) == 0)),
+                22 if self.inject_fault("killed", 3) => self.crash(),
+                23 => self.request_move(),
+                24..28 => self.other_listener.start_or_finish_a_job(self.now),
                 _ => {
                     self.step();
                 }
@@ -145,6 +175,7 @@ impl Simulation {
         }
         self.engine.set_paused(false);
         self.pause_partitions([]);
+        self.other_listener.finish_its_job();
     }
 
     fn pause_partitions(&mut self, partitions: impl IntoIterator<Item = i32>) {
@@ -161,8 +192,16 @@ impl Simulation {
             self.seed
         );
         self.assert_all_hooks_ran();
-        self.engine = scenario.engine(self.now);
         self.scenario = scenario;
+        self.start_process(ProcessId(u32::MAX));
+    }
+
+    fn start_process(&mut self, id: ProcessId) {
+        self.process = Process::new(id);
+        self.other_listener = OtherListener::new(&self.process);
+        self.engine = self.scenario.engine(Arc::clone(&self.process), self.now);
+        self.paused = PausedPartitions::default();
+        self.requested_moves.clear();
         self.pending.clear();
         self.readers.clear();
         self.owned.clear();
@@ -173,7 +212,8 @@ impl Simulation {
         self.injects_faults = false;
         self.run_until(|simulation| {
             simulation.assign();
-            (0..PARTITIONS).all(|partition| simulation.offsets.get(&partition) == Some(&END))
+            simulation.requested_moves.is_empty()
+                && (0..PARTITIONS).all(|partition| simulation.offsets.get(&partition) == Some(&END))
         });
         self.run_until(|simulation| {
             simulation.pending.is_empty() && matches!(simulation.engine.status(), Status::Running)
@@ -195,7 +235,12 @@ impl Simulation {
             if finished || done(self) {
                 return;
             }
-            if !self.step() && self.rebalance.is_none() {
+            let crashes = self.crashes;
+            let has_stepped = self.step();
+            if self.crashes > crashes {
+                continue;
+            }
+            if !has_stepped && self.rebalance.is_none() {
                 self.set_time(self.wake_at.unwrap_or_else(|| panic!("seed {}: stalled", self.seed)));
             } else if self.pending.is_empty() && self.rebalance.is_some() {
                 self.advance();
@@ -207,10 +252,15 @@ impl Simulation {
 
     pub(super) fn assert_each_input_has_one_output_in_order(&self) {
         for partition in 0..PARTITIONS {
-            let expected: Vec<_> =
-                records(0).map(|at| (RecordKind::of(partition, at).topic().to_owned(), at)).collect();
-            assert_eq!(self.visible[&partition], expected, "seed {}, partition {partition}", self.seed);
+            let offsets = self.offsets_to_handle(partition);
+            let expected = Vec::from_iter(offsets.into_iter().map(|at| (self.topic_for(partition, at).to_owned(), at)));
+            let visible = self.visible.get(&partition).cloned().unwrap_or_default();
+            assert_eq!(visible, expected, "seed {}, partition {partition}", self.seed);
         }
+    }
+
+    fn topic_for(&self, partition: i32, offset: i64) -> &'static str {
+        if (self.scenario.is_deadly)(partition, offset) { "dead" } else { RecordKind::of(partition, offset).topic() }
     }
 
     fn set_time(&mut self, instant: Instant) {
@@ -233,7 +283,8 @@ impl Simulation {
                     self.pending.retain(|it| !matches!(it, Action::RunJob(request) if request.id == id))
                 }
                 Action::Discard(ids) => self.hooks.on_hooks_run(&ids, Outcome::Aborted, self.seed),
-                Action::Publish(_) => {}
+                Action::Publish(_) | Action::SignalStop(_) => {}
+                Action::CancelMove(id) => self.on_move_cancelled(id),
                 Action::RunHooks(ref ids, ref completion) => {
                     self.hooks.on_hooks_run(ids, completion.outcome, self.seed);
                     self.pending.push(action);
@@ -241,6 +292,7 @@ impl Simulation {
                 Action::RunJob(ref request) => {
                     let is_paused = request.records.iter().any(|record| self.paused.contains(record.source()));
                     assert!(!is_paused, "seed {}: a record of a paused partition has started", self.seed);
+                    self.assert_suspect_runs_alone(request);
                     self.pending.push(action);
                 }
                 action => self.pending.push(action),
@@ -311,6 +363,8 @@ impl Simulation {
         match self.pending.remove(index) {
             Action::CompleteRebalance => self.complete_rebalance(),
             Action::SeekToCommitted(names) => self.seek_to_committed(&names),
+            Action::MoveOffsets(id) => self.move_offsets(id),
+            Action::RunJob(request) if self.is_deadly(&request) => self.crash(),
             Action::RunJob(request) => self.handle(request),
             Action::Commit(commit) => {
                 self.largest_transaction = self.largest_transaction.max(commit.inputs);
@@ -386,7 +440,9 @@ impl Simulation {
                 None => (0, StartCommit::AfterReading),
             };
             self.positions.insert(name.partition(), offset);
-            starts.push(Ok(StartPosition { position: position(offset), commit: start_commit, event: None }));
+            let mark = self.marks.get(&name.partition()).copied().unwrap_or_default();
+            let crash_history = Some(CrashHistory { mark, log_end: Some(END) });
+            starts.push(Ok(StartPosition { crash_history, ..StartPosition::new(position(offset), start_commit) }));
         }
         self.engine.on_seek_result(Ok(starts));
     }
@@ -428,6 +484,7 @@ impl Simulation {
             let true_epochs = [next.offset - 1, next.offset].map(|offset| position(offset).leader_epoch);
             assert!(true_epochs.contains(&next.leader_epoch), "seed {}: {next:?} has a wrong epoch", self.seed);
             self.offsets.insert(name.partition(), next.offset);
+            self.marks.insert(name.partition(), commit.crash_marks.get(name).copied().unwrap_or_default());
         }
         self.hooks.committed(&commit.hooks);
         if self.inject_fault("committed unknowingly", 25) { failure(ErrorKind::OutcomeUnknown, None) } else { Ok(()) }
@@ -481,10 +538,9 @@ impl Simulation {
     fn run_other_member(&mut self) {
         for partition in (0..PARTITIONS).filter(|partition| !self.owned.contains(partition)) {
             if let Some(offset) = records(self.offsets.get(&partition).copied().unwrap_or(0)).next() {
-                self.visible
-                    .entry(partition)
-                    .or_default()
-                    .push((RecordKind::of(partition, offset).topic().into(), offset));
+                let topic = self.topic_for(partition, offset);
+                self.visible.entry(partition).or_default().push((topic.into(), offset));
+                self.marks.remove(&partition);
                 self.offsets.insert(partition, offset + 1);
                 self.faults.insert("other member");
             }
