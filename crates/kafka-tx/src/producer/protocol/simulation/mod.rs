@@ -27,6 +27,7 @@ use crate::producer::context::ProducerContext;
 use crate::producer::factory::ProducerPool;
 use crate::producer::suffix::NumberedSuffixes;
 use crate::record::{ConsumerOffsets, NewRecord, OutgoingRecord, Partitioning, Sends};
+use crate::seeds::seeds;
 
 const GROUP: &str = "billing";
 
