@@ -272,10 +272,8 @@ async fn a_filter_that_rejects_a_journalled_record_loses_no_stored_send<DB: Test
     for batches in [false, true] {
         let fixture = Fixture::<DB>::new().await;
         fixture.write_input(["a"]).await;
-        let listener = fixture
-            .listener(&fenced_kafka(fixture).await)
-            .journal(fixture.database.clone())
-            .filter(|_| fixture.note("asked") == 1);
+        let listener =
+            fenced_listener(fixture).await.journal(fixture.database.clone()).filter(|_| fixture.note("asked") == 1);
         let in_batches = move |batch: Batch<String>, mut db: Db<DB>, tx: Tx| async move {
             fixture.handle(&batch[0], &mut db, &tx).await.map(drop)
         };

@@ -146,8 +146,9 @@ impl JournalClient {
         let message = format!(
             "the journal of {name} in the group {:?} {problem}. An instance that has just lost the partition sees this \
              for a moment. If it lasts, the topic was recreated or truncated, or the group's offsets were moved back: \
-             run `kafka-tx journal reset` to handle that topic's records afresh, or `kafka-tx seek` to go forward again. But if another Kafka cluster has a group \
-             and a topic with these names in this database, give this one a journal namespace instead",
+             reset the journal with `kafka-tx journal reset` to handle that topic's records afresh, or go forward again \
+             with `kafka-tx seek`. But if another Kafka cluster has a group and a topic with these names in this \
+             database, give this one a journal namespace instead",
             self.group
         );
         Error::config(message).in_partition(name.topic(), name.partition()).at_offset(record.offset()).into()

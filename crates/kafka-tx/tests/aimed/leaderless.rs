@@ -112,8 +112,14 @@ async fn a_transaction_that_ends_without_a_leader_keeps_its_outcome_also_across_
     let settings = one_replica.into_iter().fold(Broker::builder(), |builder, name| builder.property(name, 1));
     let mut brokers = settings.property("offsets.topic.num.partitions", 3).start_cluster(3).await.unwrap();
     let cluster = brokers.cluster();
+    // The groups' partitions may have been created before every broker was up, so not every broker has one.
+    let name = eventually("a broker that coordinates groups and transactions", async || {
+        let name = cluster.unique_name("witness");
+        (cluster.group_coordinator(&name).await == cluster.transaction_coordinator(&name).await).then_some(name)
+    })
+    .await;
     // The controller takes all of a dead broker's partitions at once, so this replicated one shows when it has.
-    let witness = async || cluster.transaction_coordinator("witness").await;
+    let witness = async || cluster.transaction_coordinator(&name).await;
     let target = witness().await;
 
     let kinds = [

@@ -104,7 +104,8 @@ async fn a_topic_that_is_deleted_while_a_revocation_is_open_is_read_again_once_i
     let start = async |kafka: Kafka| {
         let listener = proxied.rig.listener_on(&kafka).group_protocol(GroupProtocol::Cooperative);
         let listener = listener.session_timeout(millis(6_000)).property("topic.metadata.refresh.interval.ms", "100");
-        proxied.rig.forwarder(listener).start().await.unwrap()
+        // Without the crash guard, the commit that is held below is that of a record.
+        proxied.rig.forwarder(listener.crash_guard(None)).start().await.unwrap()
     };
     let first = start(proxied.connect(default_timeouts).await).await;
     eventually("the starts to be stored", async || proxied.offsets().await.into_iter().collect::<Option<Vec<_>>>())
@@ -206,7 +207,8 @@ async fn a_member_that_wakes_after_its_topic_was_recreated_does_not_overwrite_th
     // The first member reads these partitions too, so the broker assigns the new topic to the second.
     proxied.cluster.create_topic(&other, 2).await;
     let frozen = proxied.connect(|it| it.operation_timeout(millis(120_000))).await;
-    let frozen = frozen.listener(&rig.group, [&rig.input, &other]).recoverer(Skip);
+    // Without the crash guard, the commit that is held below is that of a record.
+    let frozen = frozen.listener(&rig.group, [&rig.input, &other]).recoverer(Skip).crash_guard(None);
     let frozen = rig.forwarder(frozen.group_protocol(GroupProtocol::Consumer)).start().await.unwrap();
     for topic in [&rig.input, &other] {
         let starts = async || rig.cluster.committed_offsets(&rig.group, topic).await.into_iter().collect();

@@ -14,7 +14,8 @@ async fn a_hook_gets_an_unknown_outcome_if_the_stop_does_not_wait_for_the_commit
         let rig = proxied.rig;
         let listener =
             rig.listener_on(&proxied.connect(default_timeouts).await).commit_mode(mode).stop_timeout(millis(100));
-        let listener = listener.run(move |value: String, tx: Tx| async move {
+        // Without the crash guard, the first commit is that of the record.
+        let listener = listener.crash_guard(None).run(move |value: String, tx: Tx| async move {
             tx.send(&rig.output, Null, &value)?;
             tx.after_completion(
                 move |completion| async move { _ = rig.record_call(&format!("{:?}", completion.outcome)) },

@@ -92,7 +92,9 @@ impl GroupMember for KafkaMember {
         let (consumer, group) = (self.consumer.current(), self.group.clone());
         let start_offsets = Arc::clone(&self.start_offsets);
         blocking(move || {
-            let (moves, offsets) = start_offsets.plan_move(&*consumer.clone()?, &partitions, to)?.into_iter().unzip();
+            let planned = start_offsets.plan_move(&*consumer.clone()?, &partitions, to)?;
+            let (moves, offsets): (_, Vec<_>) = planned.into_iter().unzip();
+            let offsets = partitions.into_iter().zip(offsets).collect();
             Ok(PlannedMove { moves, offsets: Arc::new(MemberOffsets { consumer, group, offsets }) })
         })
     }

@@ -251,7 +251,7 @@ impl Commits {
         for part in &commit.partitions {
             if let Some(partition) = partitions.get_mut(part.assignment) {
                 partition.set_committing(false);
-                if result.is_err() {
+                if result.as_ref().is_err_and(|failure| failure.failed_send_index.is_none()) {
                     partition.on_commit_failed();
                 }
             }

@@ -53,7 +53,7 @@ async fn a_nested_transaction_on_a_pool_of_one_fails_instead_of_deadlocking() {
     let listener = listener.run(handler).start().await.unwrap();
     assert!(wait_for_stall(&listener, StallKind::Handler).await.reason.contains("no producer available"));
     listener.stop().await.unwrap();
-    assert_eq!((rig.committed_values(&rig.dlt).await.len(), rig.offsets().await), (0, vec![None]));
+    assert_eq!((rig.committed_values(&rig.dlt).await.len(), rig.offsets().await), (0, vec![Some(0)]));
 }
 
 #[tokio::test]

@@ -91,7 +91,7 @@ async fn a_stop_during_a_batchs_back_off_commits_none_of_it() {
     };
     let listener = rig.listener().await.batching(batches_of(3)).backoff(Backoff::fixed(FOR_EVER)).run_batch(handler);
     listener.until(rig.wait_for_calls("a b c", 1)).await.unwrap();
-    assert_eq!((rig.committed_values(&rig.output).await.len(), rig.offsets().await), (0, vec![None]));
+    assert_eq!((rig.committed_values(&rig.output).await.len(), rig.offsets().await), (0, vec![Some(0)]));
 }
 
 #[tokio::test]
@@ -127,7 +127,7 @@ async fn a_batch_can_ask_to_go_on_from_an_index_after_a_pause() {
     assert_eq!(rig.committed_values(&rig.output).await.len(), 3);
     let mut offsets = rig.offsets().await;
     offsets.sort();
-    assert_eq!(offsets, [None, Some(1), Some(2)]);
+    assert_eq!(offsets, [Some(0), Some(1), Some(2)]);
     rig.signal("go on");
     assert_eq!(sorted(rig.drained_output().await), ["a", "b", "c", "d", "e", "f"]);
 }

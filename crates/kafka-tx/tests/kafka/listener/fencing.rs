@@ -72,7 +72,7 @@ async fn stop_when_fenced_stops_the_listener_and_commits_nothing() {
         let listener = listener.start().await.unwrap();
         fence_the_pool(rig, "a").await;
         assert_fails(listener.stopped().await, ErrorKind::Fenced, &[]);
-        assert_eq!((rig.committed_values(&rig.output).await.len(), rig.offsets().await), (0, vec![None]));
+        assert_eq!((rig.committed_values(&rig.output).await.len(), rig.offsets().await), (0, vec![Some(0)]));
     }
 }
 

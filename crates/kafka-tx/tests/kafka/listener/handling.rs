@@ -101,7 +101,7 @@ async fn the_lag_does_not_pass_a_record_that_awaits_its_retry() {
     };
     let listener = rig.listener().await.run(handler).start().await.unwrap();
     rig.wait_for_calls("a", 2).await;
-    assert_eq!(rig.offsets().await, [None]);
+    assert_eq!(rig.offsets().await, [Some(0)]);
     rig.signal("go on");
     rig.wait_for_offsets(&[2]).await;
     listener.stop().await.unwrap();

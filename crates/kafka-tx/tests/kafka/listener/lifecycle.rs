@@ -54,7 +54,7 @@ async fn when_stop_returns_a_slow_handler_is_cancelled_and_its_transaction_ended
         listener.stop().await.unwrap();
         assert!(rig.signalled("released"));
         assert_eq!(rig.open_ids().await, NOTHING);
-        assert_eq!((rig.committed_values(&rig.output).await.len(), rig.offsets().await), (0, vec![None]));
+        assert_eq!((rig.committed_values(&rig.output).await.len(), rig.offsets().await), (0, vec![Some(0)]));
     }
 }
 

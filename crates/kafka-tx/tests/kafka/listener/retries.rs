@@ -167,7 +167,12 @@ async fn an_exhausted_pool_uses_up_no_attempt_and_the_status_says_so() {
         rig.write_input(["a", "b"]).await;
         let kafka = rig.builder().max_cache(1).connect().await.unwrap();
         let hog = kafka.transaction_manager().unwrap().begin().await.unwrap();
-        let listener = rig.forwarder(rig.listener_on(&kafka).commit_mode(mode).max_attempts(1)).start().await.unwrap();
+        // Without the crash guard, it is the record that first needs a producer.
+        let listener = rig
+            .forwarder(rig.listener_on(&kafka).commit_mode(mode).max_attempts(1).crash_guard(None))
+            .start()
+            .await
+            .unwrap();
         let kind = if mode == CommitMode::Alone { StallKind::Handler } else { StallKind::Commit };
         assert!(wait_for_stall(&listener, kind).await.reason.contains("no producer available"));
         hog.abort().await.unwrap();

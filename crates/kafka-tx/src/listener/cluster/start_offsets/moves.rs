@@ -30,13 +30,13 @@ pub(in crate::listener::cluster) fn find_positions(
 }
 
 impl StartOffsets {
-    /// Each partition's move, and the offset to commit for it.
+    /// Each partition's move, and the offset to commit for it, in the order of `names`.
     pub(in crate::listener::cluster) fn plan_move(
         &self,
         consumer: &Consumer,
         names: &[TopicPartition],
         to: SeekTo,
-    ) -> Result<Vec<(MovedOffset, (TopicPartition, GroupOffset))>, Error> {
+    ) -> Result<Vec<(MovedOffset, GroupOffset)>, Error> {
         let all_inputs = self.gather_inputs(consumer, names)?;
         let mut planned = Vec::new();
         for (inputs, position) in all_inputs.into_iter().zip(find_positions(consumer, names, to)?) {
@@ -46,8 +46,7 @@ impl StartOffsets {
             // What was found about the old offset, and any crash mark, does not hold for the new one.
             let metadata = OffsetMetadata { is_past_the_end: false, ..inputs.metadata };
             let offset = GroupOffset { position, metadata: Some(metadata.to_string().into()) };
-            planned
-                .push((MovedOffset { partition: partition.clone(), from, to: position.offset }, (partition, offset)));
+            planned.push((MovedOffset { partition, from, to: position.offset }, offset));
         }
         Ok(planned)
     }

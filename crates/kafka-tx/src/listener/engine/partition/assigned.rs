@@ -55,6 +55,8 @@ pub(in crate::listener::engine) struct AssignedPartition {
     /// Its committed offset is about to be moved, so it does not seek yet.
     is_held_for_move: bool,
     crash_guard: CrashGuard,
+    /// The crash guard had nothing left to watch for before a rewind. A process that keeps dying never gets that far.
+    has_run_steadily: bool,
     stalls: PartitionStalls,
     /// Whether the outage guard has held one of its records since the handler last succeeded.
     is_held_by_outage: bool,
@@ -105,6 +107,7 @@ impl AssignedPartition {
             is_paused: false,
             is_held_for_move: false,
             crash_guard: CrashGuard::default(),
+            has_run_steadily: false,
             stalls: PartitionStalls::default(),
             is_held_by_outage: false,
         }
@@ -113,6 +116,7 @@ impl AssignedPartition {
     /// Drops all that has not committed.
     pub(super) fn rewound(self, config: &ListenerConfig, seek_at: Instant) -> Self {
         Self {
+            has_run_steadily: self.has_run_steadily || (self.has_read && !self.crash_guard.is_watching()),
             stalls: self.stalls.rewound(),
             is_held_for_move: self.is_held_for_move,
             is_paused: self.is_paused,
@@ -448,6 +452,10 @@ impl AssignedPartition {
 
     pub(in crate::listener::engine) fn crash_guard_mut(&mut self) -> &mut CrashGuard {
         &mut self.crash_guard
+    }
+
+    pub(super) fn has_run_steadily(&self) -> bool {
+        self.has_run_steadily
     }
 
     /// Asks for a mark as soon as there is a record to run. A partition that is idle or paused needs none.

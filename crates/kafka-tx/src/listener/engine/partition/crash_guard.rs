@@ -53,7 +53,9 @@ impl CrashGuard {
             Scope::Limited { records } => Scope::Isolated { records, crashes: 0 },
             Scope::Isolated { records, crashes } => Scope::Isolated { records, crashes: crashes.saturating_add(1) },
         };
-        let wanted = CrashMark { scope, running_in: None, ..history.mark };
+        // After a rewind this process's own mark is still right, unless it says that a record runs alone.
+        let is_still_right = |&id: &ProcessId| id == process && !matches!(scope, Scope::Isolated { .. });
+        let wanted = CrashMark { scope, running_in: history.mark.running_in.filter(is_still_right), ..history.mark };
         Self(Some(Watch {
             process,
             wanted,

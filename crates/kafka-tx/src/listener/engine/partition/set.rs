@@ -9,7 +9,7 @@ use super::assigned::AssignedPartition;
 use super::crash_guard::CrashGuard;
 use super::window::Attached;
 use crate::listener::config::ListenerConfig;
-use crate::listener::crash_mark::ProcessId;
+use crate::listener::crash_mark::{CrashMark, ProcessId};
 use crate::listener::engine::ids::{AssignmentId, RecordRef, Seq};
 use crate::listener::engine::limits::Limits;
 use crate::listener::engine::messages::{Action, StartPosition};
@@ -124,7 +124,10 @@ impl Partitions {
         let partition = self[id].name().clone();
         let offset = start.position.offset;
         let mut guard = CrashGuard::default();
-        if let Some(history) = start.crash_history.filter(|_| self.config.crash_limit.is_some()) {
+        if let Some(history) = start.crash_history
+            && self.config.crash_limit.is_some()
+            && (history.mark != CrashMark::default() || !self[id].has_run_steadily())
+        {
             guard = CrashGuard::new(history, self.process, offset, self.assigned.len());
             if history.has_other_process_died(self.process) {
                 let times_alone = guard.crashes_at(offset);

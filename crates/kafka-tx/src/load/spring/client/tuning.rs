@@ -333,8 +333,7 @@ impl Translation<'_, '_> {
             .transpose()?
             .map(|it| it.min(100_000));
         // Java's default, so that a ported service with a new group does not read its topics from the start.
-        listener.consumer.reset =
-            given.get("auto.offset.reset").map_or(Ok(OffsetReset::Latest), |it| offset_reset(&it))?;
+        listener.consumer.reset = given.get("auto.offset.reset").map_or(Ok(OffsetReset::Latest), offset_reset)?;
         if given.get("group.protocol").map(|it| it.word(&["classic", "consumer"])).transpose()? == Some("consumer") {
             listener.consumer.protocol = GroupProtocol::Consumer;
         } else if let Some(value) = given.get("partition.assignment.strategy") {
