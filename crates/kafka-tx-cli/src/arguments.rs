@@ -9,6 +9,7 @@ Examples:
   kafka-tx lag billing --watch           Is the group catching up?
   kafka-tx stuck                         Is an open transaction holding readers up?
   kafka-tx dlt list orders-dlt           What has failed, and why?
+  kafka-tx seek --to-time 2h --dry-run   What would going back two hours repeat?
 
 Exit codes:
   0  Done, and nothing is wrong          3    Kafka or the database failed

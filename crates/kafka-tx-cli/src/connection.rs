@@ -14,6 +14,8 @@ use crate::exit::{full_message, usage};
 use crate::time;
 
 const NO_CONFIG_HINT: &str = "To do without, pass --no-config -b HOST:PORT";
+/// The least time allowed for a commit. The default `--timeout` is meant for connecting, and is too short for that.
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
@@ -74,6 +76,11 @@ impl Connection {
 
     pub(crate) fn service(&self) -> Result<Service> {
         Ok(Service::new(self.builder()?)?)
+    }
+
+    /// For a command that commits transactions.
+    pub(crate) fn service_for_commits(&self) -> Result<Service> {
+        Ok(Service::new(self.builder()?.operation_timeout(self.timeout.max(COMMIT_TIMEOUT)))?)
     }
 
     pub(crate) fn cluster(&self) -> Result<Cluster> {

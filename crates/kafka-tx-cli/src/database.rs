@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use kafka_tx::ErrorKind;
-use kafka_tx_sqlx::{Backend, Database};
+use kafka_tx_sqlx::{Backend, Database, JournalStatus};
 use sqlx::mysql::MySqlConnectOptions;
 use sqlx::pool::PoolOptions;
 use sqlx::postgres::PgConnectOptions;
@@ -28,6 +28,17 @@ pub(crate) trait DatabaseJob {
     type Output;
 
     async fn run<DB: Backend>(self, database: Database<DB>) -> Result<Self::Output>;
+}
+
+/// Reads all that the journal holds.
+pub(crate) struct ReadJournal;
+
+impl DatabaseJob for ReadJournal {
+    type Output = Vec<JournalStatus>;
+
+    async fn run<DB: Backend>(self, database: Database<DB>) -> Result<Vec<JournalStatus>> {
+        Ok(database.journal_status().await?)
+    }
 }
 
 impl DatabaseUrl {

@@ -4,6 +4,7 @@ mod arguments;
 mod commands;
 mod confirmation;
 mod connection;
+mod counting;
 mod database;
 mod exit;
 mod globals;

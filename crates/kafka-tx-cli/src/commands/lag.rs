@@ -13,6 +13,7 @@ use anyhow::Result;
 use kafka_tx::operator::{Cluster, GroupProgress, Reader, Topic};
 use serde::Serialize;
 
+use crate::counting::{self, count_records};
 use crate::exit::{Exit, full_message, usage};
 use crate::globals::Globals;
 use crate::output::{self, BOLD, DIM, Table, count, number, safe};
@@ -30,7 +31,8 @@ Examples:
 
 /// Show how many records a group has yet to handle
 ///
-/// Transaction markers and aborted records do not count, so a group that is up to date shows 0.
+/// Transaction markers and aborted records do not count, so a group that is up to date shows 0. The group's retry
+/// and dead-letter topics count too, even if groups of their own read them.
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Lag {
@@ -69,6 +71,8 @@ struct LagReport {
 
 #[derive(Serialize)]
 struct LagRow {
+    /// For a retry or dead-letter topic, this can be a group with the topic's suffix.
+    group: String,
     topic: String,
     partition: i32,
     committed_offset: Option<i64>,
@@ -113,24 +117,29 @@ impl Lag {
     }
 
     fn measure(&self, cluster: &Cluster, reader: &mut Reader, group: &str) -> Result<LagReport> {
-        let GroupProgress { offsets: committed, failure_topics, abandoned_topics } = cluster.progress(group)?;
-        let names: BTreeSet<_> = match &self.topics[..] {
-            [] => {
-                committed.keys().map(|name| name.topic()).filter(|topic| !abandoned_topics.contains(*topic)).collect()
-            }
-            named => named.iter().map(String::as_str).collect(),
-        };
+        let GroupProgress { offsets: mut committed, reads, .. } = cluster.progress(group)?;
+        committed.extend(reads.iter().flat_map(|it| it.offsets.clone()));
+        let mut names = BTreeSet::from_iter(self.topics.iter().map(String::as_str));
+        if names.is_empty() {
+            names.extend(committed.keys().map(|name| name.topic()).chain(reads.iter().map(|it| &*it.topic)));
+            names.retain(|name| !reads.iter().any(|it| it.is_abandoned && it.topic == *name));
+        }
         if names.is_empty() {
             let fix = "check its name, or pass --topic. Retry topics can be read in their listener's main group";
             return Err(usage(format!("the group {group:?} has no offsets: {fix}")));
         }
         let mut partitions = Vec::new();
+        let mut failed = 0;
         for topic in cluster.topics(&Vec::from_iter(names))?.into_values() {
-            partitions.extend(self.measure_topic(cluster, reader, &topic?, &committed)?);
+            let topic = topic?;
+            let failure_topic = reads.iter().find(|it| it.topic == topic.name);
+            let group = failure_topic.map_or(group, |it| &it.group);
+            let rows = self.measure_topic(cluster, reader, group, &topic, &committed)?;
+            failed += failure_topic.map_or(0, |_| rows.iter().map(|row| row.lag).sum());
+            partitions.extend(rows);
         }
         let lag = partitions.iter().map(|row| row.lag).sum();
         let exact = partitions.iter().all(|row| row.exact);
-        let failed = partitions.iter().filter(|row| failure_topics.contains(&row.topic)).map(|row| row.lag).sum();
         Ok(LagReport {
             group: group.into(),
             at_millis: time::now(),
@@ -146,43 +155,34 @@ impl Lag {
         &self,
         cluster: &Cluster,
         reader: &mut Reader,
+        group: &str,
         topic: &Topic,
         at: &Offsets,
     ) -> Result<Vec<LagRow>> {
-        let mut rows = BTreeMap::new();
-        let mut unread = Vec::new();
-        for (name, bounds) in partitions::all_offset_bounds(cluster, topic)? {
-            let partition = name.partition();
-            let committed = at.get(&name).copied();
+        let bounds_by_partition = partitions::all_offset_bounds(cluster, topic)?;
+        let unread = BTreeMap::from_iter(bounds_by_partition.iter().map(|(name, bounds)| {
             // If the committed offset is missing or out of range, a listener by default starts at the oldest record.
-            let next = committed.filter(|at| (bounds.start..=bounds.end).contains(at)).unwrap_or(bounds.start);
-            unread.push((partition, next..bounds.stable));
-            let row = LagRow {
+            let next = at.get(name).copied().filter(|at| (bounds.start..=bounds.end).contains(at));
+            (name.partition(), next.unwrap_or(bounds.start)..bounds.stable)
+        }));
+        let limit = (!self.exact).then_some(MAX_COUNTED_RECORDS);
+        let counts = count_records(reader, &topic.name, &unread, limit, |_| true)?;
+        let rows = bounds_by_partition.into_iter().zip(counts.into_values()).map(|((name, bounds), count)| {
+            let committed = at.get(&name).copied();
+            LagRow {
+                group: group.to_owned(),
                 topic: topic.name.clone(),
-                partition,
+                partition: name.partition(),
                 committed_offset: committed,
                 stable_offset: bounds.stable,
                 end_offset: bounds.end,
-                lag: 0,
-                exact: true,
-                oldest_millis: None,
+                lag: count.records,
+                exact: !count.is_upper_bound,
+                oldest_millis: count.first_millis,
                 deleted: committed.map_or(0, |committed| (bounds.start - committed).max(0)),
-            };
-            rows.insert(partition, row);
-        }
-        let mut scan = reader.scan(&topic.name, unread)?;
-        while let Some(record) = scan.next().transpose()? {
-            let Some(row) = rows.get_mut(&record.partition()) else { continue };
-            row.oldest_millis = row.oldest_millis.or(Some(record.timestamp_millis()).filter(|&millis| millis >= 0));
-            row.lag += 1;
-            if row.lag == MAX_COUNTED_RECORDS && !self.exact {
-                let rest = row.stable_offset - record.offset() - 1;
-                row.lag += rest;
-                row.exact = rest == 0;
-                scan.finish(record.partition());
             }
-        }
-        Ok(rows.into_values().collect())
+        });
+        Ok(rows.collect())
     }
 }
 
@@ -194,7 +194,7 @@ impl fmt::Display for LagReport {
                 row.partition.to_string(),
                 row.committed_offset.map_or("-".into(), |offset| offset.to_string()),
                 row.end_offset.to_string(),
-                format!("{}{}", if row.exact { "" } else { "<=" }, number(row.lag)),
+                counting::cell(row.lag, row.exact),
                 time::age(row.oldest_millis),
                 number(row.end_offset - row.stable_offset),
             ]
@@ -216,6 +216,10 @@ impl fmt::Display for LagReport {
         if self.failed > 0 {
             writeln!(f, "That includes {} in retry and dead-letter topics.", number(self.failed))?;
         }
+        let elsewhere = self.partitions.iter().filter(|row| row.group != self.group);
+        for (topic, group) in BTreeSet::from_iter(elsewhere.map(|row| (&row.topic, &row.group))) {
+            writeln!(f, "{} is read in the group {}.", safe(topic), safe(group))?;
+        }
         if self.partitions.iter().any(|row| row.stable_offset < row.end_offset) {
             writeln!(f, "HELD offsets are behind an open transaction. If they stay, see `kafka-tx stuck`.")?;
         }
@@ -223,6 +227,14 @@ impl fmt::Display for LagReport {
             let topic = safe(&row.topic);
             let deleted = count(row.deleted, "offset");
             writeln!(f, "{topic}-{}: retention deleted {deleted} before the group got there.", row.partition)?;
+        }
+        for row in self.partitions.iter().filter(|row| row.committed_offset > Some(row.end_offset)) {
+            let topic = safe(&row.topic);
+            writeln!(
+                f,
+                "{topic}-{}: the offset is past the end of the log. Set it with `kafka-tx seek`.",
+                row.partition
+            )?;
         }
         Ok(())
     }

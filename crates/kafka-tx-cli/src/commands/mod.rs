@@ -7,6 +7,7 @@ mod doctor;
 mod fence;
 mod journal;
 mod lag;
+mod offsets;
 mod outbox;
 mod schema;
 mod stuck;
@@ -23,6 +24,8 @@ pub(crate) enum Command {
     Lag(lag::Lag),
     Stuck(stuck::Stuck),
     Fence(fence::Fence),
+    Seek(offsets::Seek),
+    Skip(offsets::Skip),
     #[command(subcommand)]
     Dlt(dlt::Dlt),
     #[command(subcommand)]
@@ -42,6 +45,8 @@ impl Command {
             Self::Lag(command) => command.run(globals),
             Self::Stuck(command) => command.run(globals),
             Self::Fence(command) => command.run(globals),
+            Self::Seek(command) => command.run(globals).await,
+            Self::Skip(command) => command.run(globals).await,
             Self::Dlt(command) => command.run(globals).await,
             Self::Outbox(command) => command.run(globals).await,
             Self::Journal(command) => command.run(globals).await,

@@ -3,10 +3,12 @@
 use std::fs;
 use std::process::Stdio;
 
-use kafka_tx_test::{Cluster, Message};
+use kafka_tx::{Kafka, ListenerHandle, Record};
+use kafka_tx_test::{Cluster, Message, eventually};
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 /// A working directory, with no terminal and none of this process's variables.
 pub(crate) struct WorkDir(TempDir);
@@ -130,6 +132,17 @@ impl Fixture {
         let mut numbers: Vec<usize> = records.iter().map(|record| record.value_text().parse().unwrap()).collect();
         numbers.sort_unstable();
         numbers
+    }
+
+    /// Starts a listener that sends the offset of each record that it is given, and returns once it has joined the group.
+    pub(crate) async fn listen(&self) -> (ListenerHandle, UnboundedReceiver<i64>) {
+        let kafka = Kafka::builder(self.cluster.bootstrap()).transaction_id_prefix(&self.prefix).max_cache(2);
+        let (sender, offsets) = unbounded_channel();
+        let handler = move |record: Record| std::future::ready(sender.send(record.offset()));
+        let listener = kafka.connect().await.unwrap().listener(&self.group, [&self.topic]).run(handler);
+        let listener = listener.start().await.unwrap();
+        eventually("it to join", async || self.cluster.group_members(&self.group).await.pop()).await;
+        (listener, offsets)
     }
 
     /// Commits offsets in the topic for `group`.

@@ -95,6 +95,27 @@ async fn status_says_when_a_stopped_group_has_left_rows_ahead() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn seek_and_skip_lose_no_sends_and_repeat_no_rows_unless_told_to() {
+    let journal = JournalFixture::with_records().await;
+    let west = journal.database.clone().journal_namespace("west");
+    journal.listen(&west, 1).await.stop().await.unwrap();
+    let run = async |line: &str| journal.run(&format!("{line} --partition 0 --group GROUP -b BROKERS --yes")).await;
+    let stored = async || journal.database.journal_status().await.unwrap().remove(0);
+
+    run("seek TOPIC --to-offset 4").await.assert_exit(4, &["rows of 2 records", "takes --discard-sends"]);
+    run("seek TOPIC --to-start").await.assert_exit(4, &["write their rows again", "takes --reset-journal"]);
+    run("skip TOPIC --offset 1").await.assert_exit(0, &["Skipped"]);
+    run("skip TOPIC --offset 2").await.assert_exit(4, &["It has its rows", "takes --discard-sends"]);
+    assert_eq!((stored().await.floor, stored().await.offsets), (2, vec![2, 3, 4]));
+
+    // Without the database, the offset goes below the floor. The same seek with it mends that.
+    run("seek TOPIC --to-start --no-journal").await.assert_exit(0, &["repeats 2 records"]);
+    run("seek TOPIC --to-start --reset-journal").await.assert_exit(0, &["journal is reset in 1 partition"]);
+    assert_eq!((stored().await.floor, stored().await.offsets), (0, vec![]));
+    journal.listen(&west, 5).await.stop().await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn another_clusters_journal_is_not_reset_until_it_has_been_released() {
     let journal = JournalFixture::with_records().await;
     journal.listen(&journal.database, 1).await.stop().await.unwrap();

@@ -47,7 +47,7 @@ async fn a_long_backlog_is_bounded_unless_counted_and_can_be_watched() {
 }
 
 #[tokio::test]
-async fn retry_topics_in_the_main_group_count_from_the_further_of_the_two_groups_offsets() {
+async fn retry_topics_count_from_the_further_offset_of_the_main_group_and_their_own() {
     let fixture = Fixture::new().await;
     let retry = fixture.expand("TOPIC-retry-0");
     fixture.cluster.create_topic(&retry, 1).await;
@@ -63,6 +63,16 @@ async fn retry_topics_in_the_main_group_count_from_the_further_of_the_two_groups
     fixture.commit_in(&retry, &fixture.expand("GROUP-retry-0"), &[(0, 3)]).await;
     let report = fixture.run("lag GROUP --json").await.json(0);
     assert_eq!([&report["lag"], &report["failed"]], [3, 2]);
+
+    // One more that only its own group reads, and one that only another service does.
+    for (suffix, group) in [("-retry-1", "GROUP-retry-1"), ("-retry-2", "GROUP-other-retry-2")] {
+        let retry = format!("{}{suffix}", fixture.topic);
+        fixture.cluster.create_topic(&retry, 1).await;
+        fixture.cluster.write(&retry, records(0, 5)).await;
+        fixture.cluster.commit_offset(&fixture.expand(group), &retry, 0, 1, "").await;
+    }
+    let named = fixture.expand("TOPIC-retry-1 is read in the group GROUP-retry-1");
+    fixture.run("lag GROUP").await.assert_exit(0, &["is 7 records behind", "includes 6 in retry", &named]);
 }
 
 #[tokio::test]

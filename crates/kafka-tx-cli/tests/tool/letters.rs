@@ -143,3 +143,22 @@ async fn no_record_can_act_on_the_terminal_or_fill_memory_with_errors() {
     let report = fixture.run("dlt list DLT --top 5000 --json").await.json(0);
     assert_eq!(json!([report["errors"].as_array().unwrap().len(), report["unlisted"]]), json!([1_000, 202]));
 }
+
+#[tokio::test]
+async fn letters_that_are_dismissed_by_their_headers_no_longer_wait_and_are_replayed_only_on_request() {
+    let fixture = Fixture::new().await;
+    let letter = |number, tenant: &str| fixture.letter(number, "declined").with_header("tenant", tenant);
+    let twice = letter(2, "test=1").with_header("tenant", "acme");
+    fixture.cluster.write(&fixture.dlt, [letter(0, "test=1"), letter(1, "acme"), twice, fixture.letter(3, "")]).await;
+
+    fixture.run("dlt dismiss DLT --header tenant").await.assert_exit(4, &["3 letters", "--yes"]);
+    fixture.run("dlt dismiss DLT --header tenant=test=1 --yes").await.assert_exit(0, &["Dismissed 2 letters"]);
+    fixture.run("dlt replay DLT --header tenant --yes").await.assert_exit(0, &["2 not sent: dismissed", "Replayed 1"]);
+    fixture.run("dlt list DLT").await.assert_exit(0, &["1 waiting, 1 replayed, 2 dismissed"]);
+    fixture.run("dlt replay DLT --header tenant=acme --dismissed --yes").await.assert_exit(0, &["Replayed 1 letter"]);
+
+    assert_eq!(fixture.wait_for_numbers(2).await, [1, 2]);
+    let shown = fixture.run("dlt show DLT --header tenant=test=1 --json").await.json_lines();
+    let states = Vec::from_iter(shown.iter().map(|it| json!([it["value"]["text"], it["replayed"], it["dismissed"]])));
+    assert_eq!(states, [json!(["0", false, true]), json!(["2", true, false])]);
+}

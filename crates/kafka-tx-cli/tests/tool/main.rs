@@ -12,5 +12,7 @@ mod outbox;
 mod replay;
 mod schemas;
 mod secured;
+mod seek;
+mod skip;
 mod stuck;
 mod usage;

@@ -25,7 +25,9 @@ async fn help_and_completions_need_no_settings() {
 async fn a_cluster_that_does_not_answer_fails_every_command() {
     let (_server, address) = silent_server();
     let dir = WorkDir::new();
-    for line in ["lag g", "stuck", "fence p- -y", "dlt list t", "dlt show t", "dlt replay t -y"] {
+    for line in
+        ["lag g", "stuck", "fence p- -y", "dlt list t", "dlt show t", "dlt replay t -y", "seek --group g --to-end"]
+    {
         dir.run(&format!("{line} -b {address} --timeout 200ms")).await.assert_exit(3, &["cannot connect", &address]);
     }
     let doctor = dir.run(&format!("doctor -b {address} --timeout 200ms")).await;

@@ -1,8 +1,8 @@
-//! The operator's calls on a journal: status, reset and release.
+//! The operator's calls on a journal: status, reset, release, and following an offset that has been moved.
 
-use kafka_tx::Error;
+use kafka_tx::{Error, ErrorKind};
 
-use super::key::{NAMESPACE_SEPARATOR, TOPIC_CONDITION, read_name};
+use super::key::{NAMESPACE_SEPARATOR, PARTITION_CONDITION, TOPIC_CONDITION, read_name};
 use crate::backend::Backend;
 use crate::database::{Database, unavailable};
 use crate::statement::sql;
@@ -87,6 +87,43 @@ impl<DB: Backend> Database<DB> {
     pub async fn reset_journal(&self, group: &str, topic: &str) -> Result<(), Error> {
         let changes = ["DELETE FROM kafka_tx_journal", "UPDATE kafka_tx_journal_floors SET floor_offset = 0", RELEASE];
         self.change_journal(group, topic, &changes, "reset the journal").await
+    }
+
+    /// Like [`reset_journal`](Self::reset_journal), for one partition from `offset` on. Other partitions keep their
+    /// entries, and the journal stays with its Kafka cluster.
+    ///
+    /// Call it while `group` is stopped, when you move its offset back to `offset`.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`reset_journal`](Self::reset_journal).
+    pub async fn reset_journal_from(&self, group: &str, topic: &str, partition: i32, offset: i64) -> Result<(), Error> {
+        let key = self.topic_key(group, topic)?.in_partition(partition);
+        let change = async {
+            let mut transaction = self.pool.begin_writing().await?;
+            let delete =
+                sql(format!("DELETE FROM kafka_tx_journal WHERE {PARTITION_CONDITION} AND record_offset >= ?"));
+            delete.key(&key).bind(offset).run::<DB>(&mut *transaction).await?;
+            let lower = sql(format!(
+                "UPDATE kafka_tx_journal_floors SET floor_offset = ? WHERE {PARTITION_CONDITION} AND floor_offset > ?"
+            ));
+            lower.bind(offset).key(&key).bind(offset).run::<DB>(&mut *transaction).await?;
+            transaction.commit().await
+        };
+        change.await.map_err(unavailable("reset the journal"))
+    }
+
+    /// Deletes a partition's entries below `offset`, and lets no instance write rows for those records any more.
+    ///
+    /// Call it only once `group` has committed `offset`. A listener does so by itself for the offsets that it commits.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`reset_journal`](Self::reset_journal).
+    pub async fn prune_journal(&self, group: &str, topic: &str, partition: i32, offset: i64) -> Result<(), Error> {
+        let key = self.topic_key(group, topic)?.in_partition(partition);
+        let pruned = self.delete_below(&key, None, offset).await;
+        pruned.map_err(|cause| Error::new(ErrorKind::Unavailable, "cannot prune the journal").with_source(cause))
     }
 
     /// Lets another Kafka cluster take over what `group` has done in `topic`, with its entries.

@@ -27,6 +27,12 @@ pub(super) struct RowKey<'a> {
     partition: i32,
 }
 
+impl RowKey<'_> {
+    pub(super) fn in_partition(self, partition: i32) -> Self {
+        Self { partition, ..self }
+    }
+}
+
 impl Statement {
     pub(super) fn key(self, key: &RowKey<'_>) -> Self {
         self.topic_key(key).bind(i64::from(key.partition))
@@ -83,7 +89,7 @@ pub(super) fn check_owner(key: &RowKey<'_>, owner: Option<&str>, cluster_id: Opt
 
 impl<DB: Backend> Database<DB> {
     pub(super) fn key<'a>(&self, key: JournalKey<'a>) -> Result<RowKey<'a>, Error> {
-        Ok(RowKey { partition: key.partition, ..self.topic_key(key.group, key.topic)? })
+        Ok(self.topic_key(key.group, key.topic)?.in_partition(key.partition))
     }
 
     pub(super) fn topic_key<'a>(&self, group: &'a str, topic: &str) -> Result<RowKey<'a>, Error> {

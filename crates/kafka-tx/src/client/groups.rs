@@ -16,12 +16,13 @@ use super::partitions::{self, Answers};
 use super::secure::Secured;
 use super::standalone_consumer::{LoggingContext, create_reader};
 use crate::error::Error;
-use crate::record::TopicPartition;
+use crate::record::{GroupOffset, TopicPartition};
 
 /// How many groups have their requests in flight at the same time.
 const MAX_GROUPS_IN_FLIGHT: usize = 32;
 
 pub(crate) type GroupOffsets = BTreeMap<TopicPartition, i64>;
+pub(crate) type StoredOffsets = BTreeMap<TopicPartition, GroupOffset>;
 
 /// What a group's coordinator reports about the group.
 #[derive(Debug, Clone, Default)]
@@ -81,6 +82,14 @@ impl Admin {
     pub(crate) fn stable_offsets(&self, group: &str, topics: &[String]) -> Result<GroupOffsets, Error> {
         let client = GroupClient::new(self)?;
         await_offsets(client.request_offsets(group, true)?, |topic| topics.iter().any(|wanted| wanted == topic))
+    }
+
+    /// The group's offsets in `topics`, with their metadata. If `stable`, it fails while an open transaction could still
+    /// change one of them.
+    #[cfg(feature = "operator")]
+    pub(crate) fn stored_offsets(&self, group: &str, topics: &[&str], stable: bool) -> Result<StoredOffsets, Error> {
+        let client = GroupClient::new(self)?;
+        await_stored_offsets(client.request_offsets(group, stable)?, |topic| topics.contains(&topic))
     }
 
     /// Returns one result for each group, in order. It sends the requests of several groups before it waits for the first
@@ -216,15 +225,20 @@ pub(super) fn members_in(event: &Owned<rd::rd_kafka_event_t>, context: &str) -> 
 }
 
 fn await_offsets(pending: AdminRequest, is_wanted: impl Fn(&str) -> bool) -> Result<GroupOffsets, Error> {
+    let stored = await_stored_offsets(pending, is_wanted)?;
+    Ok(stored.into_iter().map(|(name, stored)| (name, stored.position.offset)).collect())
+}
+
+fn await_stored_offsets(pending: AdminRequest, is_wanted: impl Fn(&str) -> bool) -> Result<StoredOffsets, Error> {
     let context = pending.context.clone();
-    let mut offsets = GroupOffsets::new();
+    let mut offsets = StoredOffsets::new();
     for (name, answer) in offsets_in(&pending.wait()?, &context)? {
         if is_wanted(name.topic()) {
             let stored = answer.map_err(|code| {
                 errors::from_code(code, &format!("{context}, for {name}"), code)
                     .in_partition(name.topic(), name.partition())
             })?;
-            offsets.extend(stored.map(|stored| (name, stored.position.offset)));
+            offsets.extend(stored.map(|stored| (name, stored)));
         }
     }
     Ok(offsets)

@@ -72,6 +72,12 @@ impl Cluster {
         if of.is_empty() { Ok(BTreeMap::new()) } else { self.inspector.list_offsets(of, spec) }
     }
 
+    /// In each partition of `topic`, the offset of the first record that is no older than `unix_millis`, or else the end.
+    pub fn offsets_since(&self, topic: &str, unix_millis: i64) -> Result<BTreeMap<TopicPartition, i64>, Error> {
+        // In a ListOffsets request, negative times stand for the ends of the log.
+        self.inspector.admin.offsets_since(topic, unix_millis.max(0))
+    }
+
     /// Every consumer group that this client may describe, and whether it has members. Brokers before Kafka 2.6 do not
     /// list a group's state (KIP-518), so there every group seems to have members.
     pub fn groups(&self) -> Result<BTreeMap<String, bool>, Error> {

@@ -3,13 +3,17 @@
 //! Its clients are made from a service's own settings. Calls that are not `async` block.
 
 mod cluster;
+mod offsets;
 mod retries;
 mod service;
+mod skipping;
 mod transactions;
 
 pub use cluster::Cluster;
-pub use retries::{GroupProgress, RetryReader};
+pub use offsets::{CommittedOffset, OffsetMove};
+pub use retries::{FailureTopic, GroupProgress, RetryReader};
 pub use service::Service;
+pub use skipping::SkippedLetter;
 pub use transactions::{BlockingState, BlockingTransaction, UsedIds};
 
 pub use crate::client::{Broker, ConfigOf, OffsetSpec, Partition, Reader, Scan, TopicInfo as Topic};

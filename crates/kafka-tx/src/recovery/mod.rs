@@ -17,6 +17,8 @@ mod republish;
 mod retry_topics;
 mod route;
 mod severity;
+#[cfg(feature = "operator")]
+mod skipped;
 
 pub use attempt::FailedAttempt;
 pub(crate) use attempt::RecoveryAction;
@@ -35,3 +37,5 @@ pub(crate) use retry_topics::RetryForwarder;
 pub use retry_topics::RetryTopics;
 pub(crate) use route::{DEAD_LETTER_SUFFIX, RETRY_SUFFIX, RetryRoute, is_retry_suffix};
 pub use severity::Severity;
+#[cfg(feature = "operator")]
+pub(crate) use skipped::letters_for_skipped;

@@ -50,6 +50,18 @@ pub(super) fn republish(
     due_millis: i64,
     extra: AddedHeaders,
 ) -> Result<(), Error> {
+    with_copy(failed, topic, detail, due_millis, extra, |copy| tx.send_new_record(copy).map(drop))
+}
+
+/// Lends `then` the copy that [`republish`] sends.
+pub(super) fn with_copy<T>(
+    failed: &FailedAttempt,
+    topic: &str,
+    detail: HeaderDetail,
+    due_millis: i64,
+    extra: AddedHeaders,
+    then: impl FnOnce(NewRecord<'_>) -> T,
+) -> T {
     let record = &failed.record;
     let prefix = failed.identity.header_prefix();
     let mut added = AddedHeaders::new();
@@ -80,7 +92,7 @@ pub(super) fn republish(
     };
     let added = added.iter().map(|(name, value)| Header { name: name.as_bytes(), value: Some(value) });
     let added = added.chain(stamp.iter().flat_map(TraceHeaders::headers));
-    tx.send_new_record(NewRecord {
+    then(NewRecord {
         topic,
         partitioning: Partitioning::Preferably(record.partition()),
         timestamp: None,
@@ -88,7 +100,6 @@ pub(super) fn republish(
         value: record.value(),
         headers: &record.headers().filter(|header| !is_replaced(header)).chain(added).collect::<Vec<_>>(),
     })
-    .map(drop)
 }
 
 /// The headers that describe the error. The names are returned without their prefix.

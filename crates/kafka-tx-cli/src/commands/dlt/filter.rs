@@ -23,6 +23,9 @@ pub(super) struct Filter {
     /// They have this key
     #[arg(long)]
     key: Option<String>,
+    /// They have this header, with this value if one is given; can be repeated
+    #[arg(long = "header", value_name = "NAME[=VALUE]", value_parser = parse_header)]
+    headers: Vec<(String, Option<String>)>,
     /// They died at or after this time, or this long ago, such as 2h
     #[arg(long, value_name = "TIME", value_parser = time::parse_timestamp)]
     since: Option<i64>,
@@ -37,6 +40,11 @@ pub(super) struct Filter {
 fn parse_position(text: &str) -> Result<(i32, i64), &'static str> {
     let position = text.split_once(':').and_then(|(partition, offset)| partition.parse().ok().zip(offset.parse().ok()));
     position.filter(|&(partition, offset)| partition >= 0 && offset >= 0).ok_or("give two numbers, such as 0:17")
+}
+
+fn parse_header(text: &str) -> Result<(String, Option<String>), &'static str> {
+    let (name, value) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value.to_owned())));
+    if name.is_empty() { Err("give a header's name, such as tenant or tenant=acme") } else { Ok((name.into(), value)) }
 }
 
 impl Filter {
@@ -56,10 +64,16 @@ impl Filter {
             && self.since.is_none_or(|since| record.timestamp_millis() >= since)
             && self.until.is_none_or(|until| record.timestamp_millis() < until)
             && self.key.as_ref().is_none_or(|key| record.key() == Some(key.as_bytes()))
+            && self.headers.iter().all(|(name, value)| has_header(record, name, value.as_deref()))
             && self.group.as_deref().is_none_or(|group| letter.group() == Some(group))
             && self.origin.as_deref().is_none_or(|origin| letter.origin_topic() == Some(origin))
             && self.error.as_ref().is_none_or(|text| mentions(&letter, &text.to_lowercase()))
     }
+}
+
+/// A name can occur more than once in a record, and any of its values will do.
+fn has_header(record: &Record, name: &str, value: Option<&str>) -> bool {
+    record.headers().any(|it| it.name() == name && value.is_none_or(|value| it.value() == Some(value.as_bytes())))
 }
 
 /// Whether the letter's error contains `text`. Anything that `dlt list` or `dlt show` prints of an error matches.

@@ -1,52 +1,56 @@
-//! Which letters have been replayed: one bit for each, in the compacted topic `<dead-letter topic>-replays`.
+//! Which letters have been replayed or dismissed: a bit for each, in the compacted topic `<dead-letter topic>-replays`.
 //!
 //! A group's offsets would not do. They expire, and they cannot say which letters below them a filter left out.
 //!
 //! This is a stored format. A key is `<topic id>/<partition>/<first offset>`, with the id as 32 hexadecimal digits, so
 //! that a recreated topic starts afresh. Its value is the byte 1 and then a bit for each of 4,096 offsets, lowest
 //! first. Every transaction ends with the key `batch` and its number in decimal.
+//!
+//! A dismissed letter has its bit both there and under the same key with `dismissed/` in front. A release that knows
+//! nothing of dismissing passes over that second key, takes the letter for replayed, and so does not send it either.
 
-use std::collections::HashMap;
+use std::collections::BTreeSet;
 
 use anyhow::{Result, anyhow};
 use kafka_tx::operator::{Cluster, Topic};
 use kafka_tx::{EncodedRecord, ErrorKind, OutgoingRecord, Record};
 
+use super::positions::{Position, PositionSet};
 use crate::exit::full_message;
 use crate::{output, partitions};
 
 pub(super) const MARK_KEY: &str = "batch";
+const DISMISSED_PREFIX: &str = "dismissed/";
 const FORMAT: u8 = 1;
-const OFFSETS_PER_BLOCK: i64 = 4_096;
 
-/// A letter's partition and offset.
-pub(super) type Position = (i32, i64);
-type BlockBitmap = [u8; OFFSETS_PER_BLOCK as usize / 8];
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum LetterState {
+    Waiting,
+    Replayed,
+    Dismissed,
+}
 
 pub(super) struct ReplayLedger {
-    /// The name of the ledger's topic. It is also the `transactional.id` of every replay of this dead-letter topic.
+    /// The name of the ledger's topic. It is also the `transactional.id` of every run that writes there.
     pub(super) name: String,
     /// The number of the last transaction that has been read.
     pub(super) mark: Option<i64>,
     key_prefix: String,
-    blocks: HashMap<Position, Box<BlockBitmap>>,
+    /// The letters that no longer wait.
+    settled: PositionSet,
+    /// Those of `settled` that have not been replayed.
+    dismissed: PositionSet,
 }
 
 pub(super) fn position(record: &Record) -> Position {
     (record.partition(), record.offset())
 }
 
-/// The first position of the block that covers a letter, and the letter's byte and bit mask in that block.
-fn locate((partition, offset): Position) -> (Position, usize, u8) {
-    let within = offset.rem_euclid(OFFSETS_PER_BLOCK);
-    ((partition, offset - within), within as usize / 8, 1 << (within % 8))
-}
-
 impl ReplayLedger {
     pub(super) fn empty(letters: &Topic) -> Self {
         let name = format!("{}-replays", letters.name);
         let key_prefix = format!("{:032x}/", letters.id);
-        Self { name, mark: None, key_prefix, blocks: HashMap::new() }
+        Self { name, mark: None, key_prefix, settled: PositionSet::default(), dismissed: PositionSet::default() }
     }
 
     pub(super) fn read(cluster: &Cluster, letters: &Topic) -> Result<Self> {
@@ -72,7 +76,7 @@ impl ReplayLedger {
     pub(super) fn read_or_warn(cluster: &Cluster, letters: &Topic) -> Self {
         Self::read(cluster, letters).unwrap_or_else(|error| {
             output::warning(&format!(
-                "letters that have been replayed are not marked as such: {}",
+                "letters that have been replayed or dismissed are not marked as such: {}",
                 full_message(&error)
             ));
             Self::empty(letters)
@@ -83,32 +87,43 @@ impl ReplayLedger {
         let key = str::from_utf8(key).ok()?;
         if key == MARK_KEY {
             self.mark = Some(str::from_utf8(value?).ok()?.parse().ok()?);
-        } else if let Some(block) = key.strip_prefix(&self.key_prefix) {
+            return Some(());
+        }
+        let (set, key) = match key.strip_prefix(DISMISSED_PREFIX) {
+            Some(key) => (&mut self.dismissed, key),
+            None => (&mut self.settled, key),
+        };
+        if let Some(block) = key.strip_prefix(&self.key_prefix) {
             let (partition, first) = block.split_once('/')?;
             let bits = value?.strip_prefix(&[FORMAT])?.try_into().ok()?;
-            self.blocks.insert((partition.parse().ok()?, first.parse().ok()?), Box::new(bits));
+            set.blocks.insert((partition.parse().ok()?, first.parse().ok()?), Box::new(bits));
         }
         Some(())
     }
 
-    pub(super) fn contains(&self, position: Position) -> bool {
-        let (block, byte, bit) = locate(position);
-        self.blocks.get(&block).is_some_and(|bits| bits[byte] & bit != 0)
+    pub(super) fn state(&self, position: Position) -> LetterState {
+        match (self.settled.contains(position), self.dismissed.contains(position)) {
+            (false, _) => LetterState::Waiting,
+            (true, false) => LetterState::Replayed,
+            (true, true) => LetterState::Dismissed,
+        }
     }
 
-    /// Adds letters, and returns the records that store that. If those do not commit, read the ledger again.
-    pub(super) fn add(&mut self, positions: impl IntoIterator<Item = Position>) -> Result<Vec<EncodedRecord>> {
-        let mut changed = std::collections::BTreeSet::new();
-        for (block, byte, bit) in positions.into_iter().map(locate) {
-            self.blocks.entry(block).or_insert_with(|| Box::new([0; _]))[byte] |= bit;
-            changed.insert(block);
+    /// Gives letters a new state, and returns the records that store that. If those do not commit, read the ledger again.
+    pub(super) fn set(&mut self, positions: &[Position], state: LetterState) -> Result<Vec<EncodedRecord>> {
+        let mut records = Vec::new();
+        for (prefix, set, is_member) in [
+            ("", &mut self.settled, state != LetterState::Waiting),
+            (DISMISSED_PREFIX, &mut self.dismissed, state == LetterState::Dismissed),
+        ] {
+            let changed = BTreeSet::from_iter(positions.iter().filter_map(|&position| set.set(position, is_member)));
+            for block @ (partition, first) in changed {
+                let key = format!("{prefix}{}{partition}/{first}", self.key_prefix);
+                let value = [&[FORMAT], &set.blocks[&block][..]].concat();
+                records.push(OutgoingRecord::to(&self.name).partition(0).key(key).value(value).encoded()?);
+            }
         }
-        let record = |block @ (partition, first): Position| {
-            let record =
-                OutgoingRecord::to(&self.name).partition(0).key(format!("{}{partition}/{first}", self.key_prefix));
-            Ok(record.value([&[FORMAT], &self.blocks[&block][..]].concat()).encoded()?)
-        };
-        changed.into_iter().map(record).collect()
+        Ok(records)
     }
 }
 
@@ -122,10 +137,21 @@ mod tests {
 
     #[test]
     fn the_stored_format_stays_as_it_is() {
-        let records = ledger(0xab).add([(2, 4_096), (2, 4_105)]).unwrap();
+        let records = ledger(0xab).set(&[(2, 4_096), (2, 4_105)], LetterState::Replayed).unwrap();
         assert_eq!((records.len(), records[0].topic()), (1, "t-replays"));
         assert_eq!(records[0].key().unwrap(), b"000000000000000000000000000000ab/2/4096");
         assert_eq!(records[0].value().unwrap(), [&[1, 1, 2][..], &[0; 510]].concat());
+    }
+
+    #[test]
+    fn a_dismissal_is_stored_as_a_replay_and_a_key_that_earlier_releases_pass_over() {
+        let stored = |state| {
+            let records = ledger(0xab).set(&[(2, 4_105)], state).unwrap();
+            Vec::from_iter(records.iter().map(|it| (it.key().unwrap().to_vec(), it.value().unwrap().to_vec())))
+        };
+        let replay = stored(LetterState::Replayed).remove(0);
+        let added = (b"dismissed/000000000000000000000000000000ab/2/4096".to_vec(), replay.1.clone());
+        assert_eq!(stored(LetterState::Dismissed), [replay, added]);
     }
 
     #[test]
@@ -134,13 +160,12 @@ mod tests {
         let positions = || (0..3).flat_map(|partition| (0..10_000).map(move |offset| (partition, offset)));
         let mut same = ledger(1);
         let mut recreated = ledger(2);
-        for record in ledger(1).add(positions().filter(is_added)).unwrap() {
+        for record in ledger(1).set(&Vec::from_iter(positions().filter(is_added)), LetterState::Replayed).unwrap() {
             same.apply_record(record.key().unwrap(), record.value()).unwrap();
             recreated.apply_record(record.key().unwrap(), record.value()).unwrap();
             assert!(same.apply_record(record.key().unwrap(), Some(&[2; 513])).is_none());
         }
-        assert!(
-            positions().all(|position| same.contains(position) == is_added(&position) && !recreated.contains(position))
-        );
+        let is_replayed = |ledger: &ReplayLedger, position| ledger.state(position) == LetterState::Replayed;
+        assert!(positions().all(|it| is_replayed(&same, it) == is_added(&it) && !is_replayed(&recreated, it)));
     }
 }

@@ -9,7 +9,7 @@ use kafka_tx::Letter;
 use serde::Serialize;
 
 use super::filter::Filter;
-use super::ledger::{self, ReplayLedger};
+use super::ledger::{self, LetterState, ReplayLedger};
 use super::{DeadLetterTopic, cause, reading_progress_bar};
 use crate::exit::Exit;
 use crate::globals::Globals;
@@ -40,8 +40,8 @@ pub(crate) struct List {
 #[derive(Serialize)]
 struct ListReport {
     topic: String,
-    letters: u64,
-    replayed: u64,
+    #[serde(flatten)]
+    total: Tally,
     errors: Vec<ErrorRow>,
     /// How many letters have an error that is not in `errors`.
     unlisted: u64,
@@ -64,9 +64,16 @@ struct ErrorGroup {
 }
 
 #[derive(Default, Serialize)]
-struct ErrorStats {
+struct Tally {
     letters: u64,
     replayed: u64,
+    dismissed: u64,
+}
+
+#[derive(Default, Serialize)]
+struct ErrorStats {
+    #[serde(flatten)]
+    tally: Tally,
     most_attempts: Option<u32>,
     oldest_millis: i64,
     newest_millis: i64,
@@ -81,12 +88,11 @@ impl List {
         let mut letters = DeadLetterTopic::open(&cluster, &self.topic)?;
         let ledger = ReplayLedger::read_or_warn(&cluster, &letters.topic);
         let mut error_groups = BTreeMap::<ErrorGroup, ErrorStats>::new();
-        let mut total = 0;
-        let mut replayed = 0;
+        let mut total = Tally::default();
         for record in letters.read(&self.filter, reading_progress_bar())? {
             let record = record?;
             let letter = Letter::new(&record);
-            let is_replayed = ledger.contains(ledger::position(&record));
+            let state = ledger.state(ledger::position(&record));
             let message = cause::message(&letter);
             let error_group = ErrorGroup {
                 class: cause::class(&letter),
@@ -95,29 +101,36 @@ impl List {
                 group: letter.group().map(|group| shortened(group, 255)),
             };
             if error_groups.len() < MAX_ERROR_GROUPS || error_groups.contains_key(&error_group) {
-                error_groups.entry(error_group).or_default().add(
-                    &letter,
-                    message.map(|it| shortened(&it, 300)),
-                    is_replayed,
-                );
+                error_groups.entry(error_group).or_default().add(&letter, message.map(|it| shortened(&it, 300)), state);
             }
-            total += 1;
-            replayed += u64::from(is_replayed);
+            total.add(state);
         }
         let mut errors: Vec<_> =
             error_groups.into_iter().map(|(error_group, stats)| ErrorRow { error_group, stats }).collect();
-        errors.sort_by_key(|ErrorRow { stats, .. }| Reverse((stats.letters - stats.replayed, stats.letters)));
+        errors.sort_by_key(|ErrorRow { stats, .. }| Reverse((stats.tally.waiting(), stats.tally.letters)));
         errors.truncate(self.top);
-        let unlisted = total - errors.iter().map(|row| row.stats.letters).sum::<u64>();
-        globals.output.print(&ListReport { topic: self.topic, letters: total, replayed, errors, unlisted })?;
+        let unlisted = total.letters - errors.iter().map(|row| row.stats.tally.letters).sum::<u64>();
+        globals.output.print(&ListReport { topic: self.topic, total, errors, unlisted })?;
         Ok(Exit::Done)
     }
 }
 
+impl Tally {
+    fn add(&mut self, state: LetterState) {
+        self.letters += 1;
+        self.replayed += u64::from(state == LetterState::Replayed);
+        self.dismissed += u64::from(state == LetterState::Dismissed);
+    }
+
+    fn waiting(&self) -> u64 {
+        self.letters - self.replayed - self.dismissed
+    }
+}
+
 impl ErrorStats {
-    fn add(&mut self, letter: &Letter<'_>, message: Option<String>, is_replayed: bool) {
+    fn add(&mut self, letter: &Letter<'_>, message: Option<String>, state: LetterState) {
         let record = letter.record();
-        let is_first = self.letters == 0;
+        let is_first = self.tally.letters == 0;
         let millis = record.timestamp_millis();
         if is_first || millis >= self.newest_millis {
             self.newest_millis = millis;
@@ -126,21 +139,20 @@ impl ErrorStats {
         self.oldest_millis = if is_first { millis } else { self.oldest_millis.min(millis) };
         self.message = message.filter(|message| is_first || self.message.as_ref() == Some(message));
         self.most_attempts = self.most_attempts.max(letter.attempts());
-        self.letters += 1;
-        self.replayed += u64::from(is_replayed);
+        self.tally.add(state);
     }
 }
 
 impl fmt::Display for ListReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let topic = safe(&self.topic);
-        if self.letters == 0 {
+        if self.total.letters == 0 {
             return writeln!(f, "Found no letters in {topic}.");
         }
         let row = |ErrorRow { error_group, stats }: &ErrorRow| {
             let or_dash = |text: Option<String>| text.unwrap_or("-".into());
             [
-                number(stats.letters - stats.replayed),
+                number(stats.tally.waiting()),
                 or_dash(error_group.origin.clone()),
                 or_dash(error_group.group.clone()),
                 or_dash(stats.most_attempts.map(number)),
@@ -156,9 +168,10 @@ impl fmt::Display for ListReport {
         if self.unlisted > 0 {
             writeln!(f, "Other errors have {}: raise --top, or filter.", count(self.unlisted, "letter"))?;
         }
-        let waiting = number(self.letters - self.replayed);
-        let replayed = number(self.replayed);
-        writeln!(f, "{} in {topic}: {waiting} waiting, {replayed} replayed.", count(self.letters, "letter"))?;
+        let Tally { letters, replayed, dismissed } = self.total;
+        let (letters, waiting, replayed) = (count(letters, "letter"), number(self.total.waiting()), number(replayed));
+        let dismissed = if dismissed > 0 { format!(", {} dismissed", number(dismissed)) } else { String::new() };
+        writeln!(f, "{letters} in {topic}: {waiting} waiting, {replayed} replayed{dismissed}.")?;
         writeln!(f, "To read some: kafka-tx dlt show {topic} --error TEXT")
     }
 }

@@ -2,10 +2,12 @@
 
 mod cause;
 mod decoding;
+mod dismiss;
 mod filter;
 mod ledger;
 mod list;
 mod plan;
+mod positions;
 mod replay;
 mod sender;
 mod show;
@@ -23,12 +25,13 @@ use crate::globals::Globals;
 use crate::output;
 use crate::partitions::{self, OffsetBounds};
 
-/// Look at dead letters, and send them back
+/// Look at dead letters, and send them back or dismiss them
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Dlt {
     List(list::List),
     Show(show::ShowLetters),
     Replay(replay::Replay),
+    Dismiss(dismiss::Dismiss),
 }
 
 impl Dlt {
@@ -37,6 +40,7 @@ impl Dlt {
             Self::List(command) => command.run(globals),
             Self::Show(command) => command.run(globals),
             Self::Replay(command) => command.run(globals).await,
+            Self::Dismiss(command) => command.run(globals).await,
         }
     }
 }

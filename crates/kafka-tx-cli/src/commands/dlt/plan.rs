@@ -9,7 +9,7 @@ use kafka_tx::{ErrorKind, Letter};
 use serde::Serialize;
 
 use super::filter::Filter;
-use super::ledger::{self, ReplayLedger};
+use super::ledger::{self, LetterState, ReplayLedger};
 use crate::exit::{full_message, usage};
 use crate::output::{self, count, number, safe};
 use crate::partitions;
@@ -31,6 +31,16 @@ pub(super) struct Routing {
     /// Leave a letter whose record has been replayed this often
     #[arg(long, value_name = "N", default_value_t = 3)]
     max_replays: u32,
+    /// Send letters that have been dismissed too
+    #[arg(long)]
+    dismissed: bool,
+}
+
+impl Routing {
+    /// Whether a letter in this state is to be sent.
+    pub(super) fn is_due(&self, state: LetterState) -> bool {
+        state == LetterState::Waiting || state == LetterState::Dismissed && self.dismissed
+    }
 }
 
 pub(super) struct Route<'a> {
@@ -44,6 +54,7 @@ pub(super) struct Route<'a> {
 #[serde(rename_all = "snake_case")]
 pub(super) enum SkipReason {
     AlreadyReplayed,
+    Dismissed,
     TooManyReplays,
     NoOrigin,
     MissingTopic,
@@ -69,9 +80,11 @@ impl<'a> Router<'a> {
     where
         'a: 'l,
     {
-        let Routing { to, group, for_all, max_replays } = self.routing;
-        if ledger.contains(ledger::position(letter.record())) {
-            return Ok(Err(SkipReason::AlreadyReplayed));
+        let Routing { to, group, for_all, max_replays, .. } = self.routing;
+        match ledger.state(ledger::position(letter.record())) {
+            state if self.routing.is_due(state) => {}
+            LetterState::Dismissed => return Ok(Err(SkipReason::Dismissed)),
+            _ => return Ok(Err(SkipReason::AlreadyReplayed)),
         }
         if letter.replays() >= *max_replays {
             return Ok(Err(SkipReason::TooManyReplays));
@@ -203,7 +216,7 @@ impl Plan {
 
     /// Whether any letters are skipped for a reason that an operator has to deal with.
     pub(super) fn leaves_work(&self) -> bool {
-        self.left.keys().any(|&why| why != SkipReason::AlreadyReplayed)
+        self.left.keys().any(|why| !matches!(why, SkipReason::AlreadyReplayed | SkipReason::Dismissed))
     }
 }
 
@@ -223,6 +236,7 @@ impl fmt::Display for Plan {
         for (why, letters) in &self.left {
             let why = match why {
                 SkipReason::AlreadyReplayed => "replayed already",
+                SkipReason::Dismissed => "dismissed",
                 SkipReason::TooManyReplays => "they keep failing; to try again, raise --max-replays",
                 SkipReason::NoOrigin => "their headers name no origin; choose one with --to",
                 SkipReason::MissingTopic => "their origin does not exist; create it, or choose another with --to",

@@ -8,7 +8,6 @@ use std::time::Duration;
 use anyhow::Result;
 use indicatif::ProgressBar;
 use kafka_tx::Letter;
-use kafka_tx::operator::Service;
 use serde::Serialize;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
@@ -27,8 +26,6 @@ const MAX_BATCH_LETTERS: u64 = 2_000;
 const MAX_BATCH_BYTES: usize = 4 << 20;
 /// With `--rate`, each second's letters are split into this many batches, so that the load is even.
 const BATCHES_PER_SECOND: u64 = 5;
-/// The least time allowed for a commit. The default `--timeout` is meant for connecting, and is too short for that.
-const COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
 
 const EXAMPLES: &str = "\
 Examples:
@@ -73,8 +70,7 @@ struct ReplayReport {
 
 impl Replay {
     pub(super) async fn run(self, globals: &Globals) -> Result<Exit> {
-        let builder = globals.connection.builder()?;
-        let service = Service::new(builder.operation_timeout(globals.connection.timeout.max(COMMIT_TIMEOUT)))?;
+        let service = globals.connection.service_for_commits()?;
         let cluster = service.connect()?;
         let mut letters = DeadLetterTopic::open(&cluster, &self.topic)?;
         let ledger = ReplayLedger::read(&cluster, &letters.topic)?;
@@ -97,7 +93,7 @@ impl Replay {
             self.confirmation.require(format_args!("From {topic} on {brokers}:\n{plan}"), &question)?;
             result = self.send(&mut letters, &mut router, &ledger, &mut sender, plan.planned).await;
         }
-        let report = ReplayReport { plan, dry_run: self.dry_run, replayed: sender.sent, refused: sender.refused };
+        let report = ReplayReport { plan, dry_run: self.dry_run, replayed: sender.committed, refused: sender.refused };
         let printed = globals.output.print(&report);
         if let Err(error) = result {
             let advice = format!("{}. To go on, run it again: no letter is sent twice", full_message(&error));
@@ -166,8 +162,8 @@ impl Replay {
             }
             let takes = self.rate.map_or(0.0, |rate| batch.len() as f64 / rate.get() as f64);
             due = Instant::now() + Duration::from_secs_f64(takes);
-            sender.send(batch, on_refusal).await?;
-            bar.set_position(sender.sent + sender.refused);
+            sender.replay(batch, |state| self.routing.is_due(state), on_refusal).await?;
+            bar.set_position(sender.committed + sender.refused);
         }
     }
 }

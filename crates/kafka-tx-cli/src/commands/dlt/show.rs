@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::decoding::{Decoded, Decoder};
 use super::filter::Filter;
-use super::ledger::{self, ReplayLedger};
+use super::ledger::{self, LetterState, ReplayLedger};
 use super::{DeadLetterTopic, cause};
 use crate::exit::Exit;
 use crate::globals::Globals;
@@ -40,7 +40,7 @@ pub(crate) struct ShowLetters {
     /// Show them all
     #[arg(long, conflicts_with = "limit")]
     all: bool,
-    /// Leave out those that have been replayed
+    /// Leave out those that have been replayed or dismissed
     #[arg(long)]
     waiting: bool,
     /// Do not shorten values and traces; JSON never does
@@ -66,6 +66,7 @@ struct LetterView<'a> {
     offset: i64,
     timestamp_millis: i64,
     replayed: bool,
+    dismissed: bool,
     earlier_replays: u32,
     attempts: Option<u32>,
     origin: OriginView<'a>,
@@ -112,15 +113,15 @@ impl ShowLetters {
         let mut shown = 0;
         for record in letters.read(&self.filter, ProgressBar::hidden())? {
             let record = record?;
-            let replayed = ledger.contains(ledger::position(&record));
-            if replayed && self.waiting {
+            let state = ledger.state(ledger::position(&record));
+            if state != LetterState::Waiting && self.waiting {
                 continue;
             }
             if shown == self.limit && !self.all {
                 output::note("There are more: raise --limit, or pass --all.");
                 return Ok(Exit::Done);
             }
-            globals.output.print(&LetterView::of(&record, replayed, self.full, &mut decoder))?;
+            globals.output.print(&LetterView::of(&record, state, self.full, &mut decoder))?;
             shown += 1;
         }
         if shown == 0 {
@@ -131,14 +132,15 @@ impl ShowLetters {
 }
 
 impl<'a> LetterView<'a> {
-    fn of(record: &'a Record, replayed: bool, full: bool, decoder: &mut Decoder) -> Self {
+    fn of(record: &'a Record, state: LetterState, full: bool, decoder: &mut Decoder) -> Self {
         let letter = Letter::new(record);
         let header = |header: kafka_tx::Header<'a>| HeaderView { name: header.name(), value: Bytes(header.value()) };
         Self {
             partition: record.partition(),
             offset: record.offset(),
             timestamp_millis: record.timestamp_millis(),
-            replayed,
+            replayed: state == LetterState::Replayed,
+            dismissed: state == LetterState::Dismissed,
             earlier_replays: letter.replays(),
             attempts: letter.attempts(),
             origin: OriginView {
@@ -172,7 +174,11 @@ impl fmt::Display for LetterView<'_> {
             Some(moment) => format!("{moment} ({} ago)", time::age(millis)),
             None => "at an unknown time".into(),
         };
-        let state = if self.replayed { format!("  {GOOD}replayed{GOOD:#}") } else { String::new() };
+        let state = match (self.replayed, self.dismissed) {
+            (true, _) => format!("  {GOOD}replayed{GOOD:#}"),
+            (_, true) => format!("  {DIM}dismissed{DIM:#}"),
+            _ => String::new(),
+        };
         writeln!(f, "{BOLD}{}:{}{BOLD:#}  {}{state}", self.partition, self.offset, when(Some(self.timestamp_millis)))?;
 
         let mut field = |label: &str, text: String| writeln!(f, "  {DIM}{label:<8}{DIM:#} {text}");

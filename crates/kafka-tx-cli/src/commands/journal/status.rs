@@ -5,11 +5,11 @@ use std::fmt;
 
 use anyhow::Result;
 use kafka_tx::operator::Cluster;
-use kafka_tx_sqlx::{Backend, Database, JournalStatus};
+use kafka_tx_sqlx::JournalStatus;
 use serde::Serialize;
 
 use super::describe;
-use crate::database::{DatabaseJob, DatabaseUrl};
+use crate::database::{DatabaseUrl, ReadJournal};
 use crate::exit::{Exit, usage};
 use crate::globals::Globals;
 use crate::output::{BAD, GOOD, Table, count, number, safe};
@@ -71,7 +71,7 @@ impl Status {
     pub(super) async fn run(self, globals: &Globals) -> Result<Exit> {
         // The database is read first. Offsets read before it could be lower than its floors, or than the entries of a
         // group that has since stopped cleanly, which would be a false alarm.
-        let mut journal = self.database.run(globals.connection.timeout, &self).await?;
+        let mut journal = self.database.run(globals.connection.timeout, ReadJournal).await?;
         journal.retain(|it| self.group.as_ref().is_none_or(|group| *group == it.group));
         journal.retain(|it| self.namespace.is_none() || self.namespace == it.namespace);
         if journal.is_empty() && (self.group.is_some() || self.namespace.is_some()) {
@@ -81,14 +81,6 @@ impl Status {
         globals.output.print(&report)?;
         let needs_attention = report.partitions.iter().any(|row| row.left_ahead() > 0 || row.is_below_floor());
         Ok(Exit::attention_if(needs_attention || report.is_all_foreign()))
-    }
-}
-
-impl DatabaseJob for &Status {
-    type Output = Vec<JournalStatus>;
-
-    async fn run<DB: Backend>(self, database: Database<DB>) -> Result<Vec<JournalStatus>> {
-        Ok(database.journal_status().await?)
     }
 }
 
@@ -194,8 +186,8 @@ impl fmt::Display for JournalReport {
         for name in &moved_back {
             writeln!(
                 f,
-                "{BAD}{name} has an offset below its floor.{BAD:#} Its listener stalls there. Move the offset forward, or \
-                 run `kafka-tx journal reset` to have those records write their rows again."
+                "{BAD}{name} has an offset below its floor.{BAD:#} Its listener stalls there. Move the offset forward \
+                 with `kafka-tx seek`, or run `kafka-tx journal reset` to have those records write their rows again."
             )?;
         }
         if self.partitions.iter().any(|row| row.state == GroupState::OtherCluster) {

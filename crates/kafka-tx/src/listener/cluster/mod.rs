@@ -8,7 +8,7 @@ mod producer;
 mod replaceable;
 mod required_topics;
 mod siblings;
-mod start_offsets;
+pub(crate) mod start_offsets;
 mod traits;
 
 pub(crate) use brokers::Brokers;

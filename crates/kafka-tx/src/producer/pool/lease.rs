@@ -34,7 +34,7 @@ impl Lease {
 
     /// For a lease that is kept for another transaction, which may begin only if the producer is `Ready` after this. A
     /// recovery that fails is left to the id's next producer.
-    pub(in crate::producer) async fn settle_or_recover(&mut self) {
+    pub(crate) async fn settle_or_recover(&mut self) {
         if self.health().is_usable() {
             self.held.producer.settle().await;
             if self.health().needs_recovery() {

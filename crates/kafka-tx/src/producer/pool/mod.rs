@@ -72,7 +72,7 @@ impl Pool {
     }
 
     /// A pool of one, whose id is shared between instances on purpose. So it is never swept, which would fence them.
-    pub(super) fn with_one_id(context: Arc<ProducerContext>, id: &str) -> Arc<Self> {
+    pub(crate) fn with_one_id(context: Arc<ProducerContext>, id: &str) -> Arc<Self> {
         Self::with_naming(context, id, Some(1), Naming::Shared)
     }
 

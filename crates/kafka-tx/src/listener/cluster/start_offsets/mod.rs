@@ -6,7 +6,7 @@
 
 mod choice;
 mod initial_topics;
-mod offset_metadata;
+pub(crate) mod offset_metadata;
 mod truncation;
 
 use std::collections::BTreeMap;

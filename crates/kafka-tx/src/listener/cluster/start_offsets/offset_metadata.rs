@@ -11,7 +11,7 @@ const VERSION_1: &str = "kafka-tx:1";
 
 /// Says which log an offset belongs to, and which partitions and topics existed when the group first started.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct OffsetMetadata {
+pub(crate) struct OffsetMetadata {
     /// The CRC-32 of the cluster's id. A tool that mirrors a group's offsets copies their metadata too, and the topic
     /// ids in it are wrong for the other cluster.
     pub(super) cluster: u32,
@@ -22,7 +22,7 @@ pub(super) struct OffsetMetadata {
     /// Carried only by partition 0, and only if the subscription can cover more than one topic.
     pub(super) initial_topic_list: Option<TopicList>,
     /// The offset has been found past the end of its log, so it is wrong even once the log has grown that long.
-    pub(super) is_past_the_end: bool,
+    pub(crate) is_past_the_end: bool,
 }
 
 /// The topics that a subscription covered when the group started with it, or a part of them.
@@ -49,7 +49,7 @@ impl TopicList {
 
 impl OffsetMetadata {
     /// `None` for metadata that another client wrote.
-    pub(super) fn parse(metadata: &str) -> Option<Self> {
+    pub(crate) fn parse(metadata: &str) -> Option<Self> {
         let fields: Vec<_> = metadata.strip_prefix(VERSION_1)?.strip_prefix(' ')?.split(' ').collect();
         let field = |name: &str| fields.iter().find_map(|field| field.strip_prefix(name)?.strip_prefix('='));
         let hash = |text| u32::from_str_radix(text, 16).ok();
@@ -65,6 +65,23 @@ impl OffsetMetadata {
             initial_topic_list: initial_topic_list(),
             is_past_the_end: fields.contains(&"past-the-end"),
         })
+    }
+}
+
+#[cfg(feature = "operator")]
+impl OffsetMetadata {
+    /// Whether the offset was committed in the cluster `cluster_id` for an earlier topic with the name of `topic`.
+    pub(crate) fn is_of_deleted_topic(&self, cluster_id: &str, topic: TopicId) -> bool {
+        self.cluster == crc32fast::hash(cluster_id.as_bytes()) && self.topic != topic
+    }
+
+    /// The metadata for an offset that an operator has chosen in `topic`. A listener would not start there if it still
+    /// said that the offset is wrong, or named a deleted topic.
+    pub(crate) fn for_chosen_offset(self, cluster_id: &str, topic: TopicId) -> Self {
+        match self.is_of_deleted_topic(cluster_id, topic) {
+            true => Self { topic, initial_partition_count: 0, is_past_the_end: false, ..self },
+            false => Self { is_past_the_end: false, ..self },
+        }
     }
 }
 
