@@ -86,6 +86,15 @@ where
     for condition in ["floor_offset = 0", "floor_offset = 7 AND consumer_group = 'billing'"] {
         assert_eq!(script(&pool, format!("SELECT 1 FROM kafka_tx_journal_floors WHERE {condition}")).await, 1);
     }
+
+    for partition in 0..2 {
+        let key = fixture.expand(&format!("'GROUP', 'TOPIC', {partition}"));
+        script(&pool, format!("INSERT INTO kafka_tx_journal_floors VALUES ({key}, 7)")).await;
+        script(&pool, format!("INSERT INTO kafka_tx_journal VALUES ({key}, 8, 0, '')")).await;
+    }
+    database.reset_journal_from(&fixture.group, &fixture.topic, 0, 5).await.unwrap();
+    let journal = database.journal_status().await.unwrap().into_iter().filter(|it| it.group == fixture.group);
+    assert_eq!(Vec::from_iter(journal.map(|it| (it.floor, it.offsets))), [(5, vec![]), (7, vec![8])]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,9 +1,9 @@
 //! `seek`. What it does with a journal is in `journal.rs`.
 
-use kafka_tx_test::Message;
+use kafka_tx_test::{Api, Message, Proxy};
 use serde_json::{Value, json};
 
-use crate::fixture::Fixture;
+use crate::fixture::{Fixture, Output};
 
 /// Each partition's new offset, and how many records that repeats and passes over.
 fn moves(report: &Value) -> Value {
@@ -70,9 +70,14 @@ async fn the_groups_own_waiting_retries_are_shown_and_dropped_only_on_request() 
     let Fixture { cluster, topic, group, .. } = &fixture;
     let (retry, retry_group) = (fixture.expand("TOPIC-retry"), fixture.expand("GROUP-retry"));
     cluster.create_topic(&retry, 1).await;
-    let failed = |offset: i64| fixture.letter(0, "").with_header("kafka_dlt-original-offset", offset.to_be_bytes());
-    let foreign = failed(2).with_header("kafka_dlt-original-consumer-group", "other");
-    cluster.write(&retry, [failed(0), failed(1), failed(2), foreign]).await;
+    let failed = |offset: i64, group: &str| {
+        Message::new("x")
+            .with_header("kafka_original-topic", topic)
+            .with_header("kafka_original-partition", 0_i32.to_be_bytes())
+            .with_header("kafka_original-offset", offset.to_be_bytes())
+            .with_header("kafka_dlt-original-consumer-group", group)
+    };
+    cluster.write(&retry, [failed(0, group), failed(1, group), failed(2, group), failed(2, "other")]).await;
     cluster.write(topic, vec![Message::new("x").with_partition(0); 3]).await;
     tokio::join!(cluster.commit_offset(group, topic, 0, 3, ""), cluster.commit_offset(&retry_group, &retry, 0, 1, ""));
 
@@ -85,4 +90,28 @@ async fn the_groups_own_waiting_retries_are_shown_and_dropped_only_on_request() 
     let report = fixture.run("seek --group GROUP --to-start --drop-retries --no-journal --yes --json").await.json(0);
     assert_eq!(moves(&report), json!([[0, 3, 0], [0, 0, 0], [4, 0, 2]]));
     cluster.wait_for_offsets(&retry_group, &retry, &[4]).await;
+}
+
+#[tokio::test]
+async fn a_seek_ends_a_killed_runs_transaction_and_yields_to_one_that_has_committed_meanwhile() {
+    let fixture = Fixture::new().await;
+    let Fixture { cluster, topic, group, .. } = &fixture;
+    cluster.write(topic, vec![Message::new("x").with_partition(0); 3]).await;
+    let proxy = Proxy::start(cluster);
+    let seek = |flags| {
+        let line = format!("seek TOPIC --partition 0 --group GROUP --no-journal --yes {flags}");
+        fixture.spawn_on(proxy.bootstrap(), &line)
+    };
+    let uncommitted = proxy.on(Api::EndTxn).hold_request();
+    let mut killed = seek("--to-end");
+    uncommitted.fired().await;
+    killed.kill().await.unwrap();
+
+    let planned = proxy.on(Api::InitProducerId).hold_request();
+    let overtaken = seek("--to-offset 2");
+    planned.fired().await;
+    fixture.commit(group, &[(0, 1)]).await;
+    planned.release().await;
+    Output::wait_for(overtaken).await.assert_exit(3, &["has moved", "nothing was changed"]);
+    assert_eq!(cluster.committed_offsets(group, topic).await, [Some(1), None]);
 }

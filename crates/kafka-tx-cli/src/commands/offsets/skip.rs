@@ -159,7 +159,7 @@ impl Skip {
         match self.offset.filter(|&offset| offset != record.offset()) {
             Some(offset) => Err(usage(format!(
                 "the next record of the group {:?} in {name} is at offset {}, not {offset}, and only that one can be \
-                 skipped: check the group and the offset",
+                 skipped: check the group, and let its listener commit the records before",
                 group.name,
                 record.offset()
             ))),
