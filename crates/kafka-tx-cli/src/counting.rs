@@ -21,6 +21,13 @@ pub(crate) struct RecordCount {
     pub(crate) first_millis: Option<i64>,
 }
 
+impl RecordCount {
+    /// The upper bound for a range that has not been read.
+    pub(crate) fn from_offsets(range: &Range<i64>) -> Self {
+        Self { records: range.end - range.start, is_upper_bound: !range.is_empty(), first_millis: None }
+    }
+}
+
 /// For each partition, how many records in its range `counts` accepts. At most `limit` records of each are read.
 pub(crate) fn count_records(
     reader: &mut Reader,

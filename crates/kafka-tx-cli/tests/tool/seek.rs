@@ -1,6 +1,6 @@
 //! `seek`. What it does with a journal is in `journal.rs`.
 
-use kafka_tx_test::{Api, Message, Proxy};
+use kafka_tx_test::{Api, ErrorCode, Message, Proxy};
 use serde_json::{Value, json};
 
 use crate::fixture::{Fixture, Output};
@@ -102,10 +102,14 @@ async fn a_seek_ends_a_killed_runs_transaction_and_yields_to_one_that_has_commit
         let line = format!("seek TOPIC --partition 0 --group GROUP --no-journal --yes {flags}");
         fixture.spawn_on(proxy.bootstrap(), &line)
     };
+    // Records that cannot be read do not keep a seek from passing them.
+    let corrupt_message = ErrorCode::new(2);
+    let unreadable = proxy.on(Api::Fetch).always().answer(corrupt_message);
     let uncommitted = proxy.on(Api::EndTxn).hold_request();
     let mut killed = seek("--to-end");
     uncommitted.fired().await;
     killed.kill().await.unwrap();
+    unreadable.fired().await;
 
     let planned = proxy.on(Api::InitProducerId).hold_request();
     let overtaken = seek("--to-offset 2");

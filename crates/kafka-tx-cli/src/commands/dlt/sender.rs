@@ -1,8 +1,8 @@
 //! Commits letters together with their entries in the ledger.
 //!
-//! All replays and dismissals of a topic share one `transactional.id`. Initialising a producer with it ends any transaction that the
-//! last replay left open, and fences one that still runs (KIP-98). So a ledger that is read afterwards stays accurate
-//! for as long as that producer can commit.
+//! All replays and dismissals of a topic share one `transactional.id`. Initialising a producer with it ends any
+//! transaction that the last run left open, and fences one that still runs (KIP-98). So a ledger that is read afterwards
+//! stays accurate for as long as that producer can commit.
 
 use anyhow::{Result, ensure};
 use kafka_tx::operator::{Cluster, ConfigOf, Service, Topic};

@@ -9,8 +9,8 @@ use serde::Serialize;
 
 use super::stopped_group::StoppedGroup;
 use crate::counting::{RecordCount, count_records};
-use crate::exit::usage;
-use crate::partitions;
+use crate::exit::{full_message, usage};
+use crate::{output, partitions};
 
 /// Without `--exact`, this many records of each partition are counted. The rest is estimated from offsets.
 const MAX_COUNTED_RECORDS: i64 = 10_000;
@@ -172,7 +172,12 @@ impl<'a> Planner<'a> {
             });
         }
         let limit = (!self.scope.exact).then_some(MAX_COUNTED_RECORDS);
-        let mut counted = count_records(&mut self.reader, &topic.name, &ranges, limit, counts)?;
+        let mut counted =
+            count_records(&mut self.reader, &topic.name, &ranges, limit, counts).unwrap_or_else(|error| {
+                // A seek is the only way past a record that cannot be read, so it must not depend on reading it.
+                output::warning(&format!("offsets are counted instead of records: {}", full_message(&error)));
+                ranges.iter().map(|(&partition, range)| (partition, RecordCount::from_offsets(range))).collect()
+            });
         for plan in &mut plans {
             plan.between = counted.remove(&plan.to_move.from.partition.partition()).unwrap_or_default();
         }
