@@ -27,6 +27,7 @@ use crate::producer::context::ProducerContext;
 use crate::producer::factory::ProducerPool;
 use crate::producer::suffix::NumberedSuffixes;
 use crate::record::{ConsumerOffsets, NewRecord, OutgoingRecord, Partitioning, Sends};
+use crate::seeds::seeds;
 
 const GROUP: &str = "billing";
 
@@ -222,12 +223,6 @@ fn run(seed: u64, damages_responses: bool) -> Arc<Run> {
     let run = Run::new(seed, damages_responses);
     runtime.block_on(run.play());
     run
-}
-
-/// `KAFKA_TX_SEEDS=100..5000` runs others than the usual few.
-fn seeds(usual: u64) -> std::ops::Range<u64> {
-    let Ok(range) = std::env::var("KAFKA_TX_SEEDS") else { return 0..usual };
-    range.split_once("..").map(|(start, end)| start.parse().unwrap()..end.parse().unwrap()).unwrap()
 }
 
 #[test]
