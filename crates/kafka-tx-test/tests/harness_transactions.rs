@@ -86,3 +86,44 @@ async fn a_send_outside_a_transaction_is_visible_at_once() {
     assert_eq!(template.send("words", Null, "a").await.unwrap().await.unwrap().offset, 0);
     assert_eq!(values(&harness, "words"), ["a"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn close_lets_a_handler_and_an_open_transaction_finish_and_refuses_what_is_new() {
+    let harness = Harness::new();
+    let (kafka, template) = (harness.kafka(), harness.kafka().template());
+    let audit = |template: Template, text| async move {
+        template.execute_in_transaction(async |tx| tx.send("audit", Null, text).map(drop)).await
+    };
+    let (started, has_started) = tokio::sync::watch::channel(false);
+    let handler = {
+        let template = template.clone();
+        move |stop: StopSignal| {
+            started.send_replace(true);
+            let auditing = audit(template.clone(), "by the handler");
+            async move {
+                stop.wait().await;
+                tokio::spawn(auditing).await.unwrap()
+            }
+        }
+    };
+    harness.write("words", [Message::new("a")]);
+    let listener = kafka.listener("group", ["words"]).run(handler).start().await.unwrap();
+    has_started.clone().wait_for(|&has_started| has_started).await.unwrap();
+    let open = kafka.transaction_manager().unwrap().begin().await.unwrap();
+
+    let unfinished = kafka.close().await.unwrap_err();
+    assert!(unfinished.kind() == ErrorKind::TimedOut && unfinished.to_string().contains("a transaction"));
+    assert!(matches!(listener.status(), Status::Stopped(None)));
+    assert_eq!(harness.committed_offsets("group", "words"), [Some(1)]);
+    let refusals = [
+        audit(template.clone(), "too late").await.unwrap_err(),
+        template.allow_non_transactional(true).send("audit", Null, "too late").await.unwrap_err(),
+        kafka.listener("group", ["words"]).run(async || anyhow::Ok(())).start().await.unwrap_err(),
+    ];
+    assert!(refusals.iter().all(|it| it.kind() == ErrorKind::Closed && !it.is_retryable()), "{refusals:?}");
+
+    open.scope(audit(template, "nested")).await.unwrap();
+    open.commit().await.unwrap();
+    kafka.close().await.unwrap();
+    assert_eq!(values(&harness, "audit"), ["by the handler", "nested"]);
+}

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::client;
 use crate::codec::Codecs;
-use crate::config::{CommitMode, KafkaConfig, PoolSize, Subscription};
+use crate::config::{CommitMode, KafkaConfig, PoolSize, Subscription, unique_prefix};
 use crate::error::Error;
 use crate::listener::cluster::{Brokers, Cluster};
 use crate::listener::{ListenerBuilder, ListenerConfig};
@@ -46,6 +46,7 @@ impl Kafka {
             settings: KafkaConfig::new(bootstrap_servers.into()),
             defaults: LoadedDefaults::default(),
             warnings: Vec::new(),
+            shared_prefix_warnings: Vec::new(),
             suffixes: Arc::new(NumberedSuffixes),
             observers: Vec::new(),
         }
@@ -127,6 +128,47 @@ impl Kafka {
     pub fn producers(&self) -> &ProducerPool {
         &self.producers
     }
+
+    /// What this instance's transactional ids start with, or `None` without transactions. With a
+    /// [`unique_prefix`](KafkaBuilder::unique_prefix), it includes the random part. `kafka-tx fence` takes it.
+    pub fn transaction_id_prefix(&self) -> Option<String> {
+        self.producers.settings().prefix.as_deref().map(|given| self.producers.context().id_prefix(given))
+    }
+
+    /// Stops the listeners, waits for what is in flight, and closes the producers. Call it before `main` returns, which would
+    /// cut all that off and could leave a transaction open.
+    ///
+    /// 1. Running listeners [stop](crate::ListenerHandle::stop). Their handlers can still use templates meanwhile.
+    /// 2. From then on, a new transaction, plain send or listener fails with [`Closed`](crate::ErrorKind::Closed). That holds
+    ///    for every clone, template and manager. A transaction that is open goes on, and can begin nested ones.
+    /// 3. It waits for open transactions, for commits and aborts with their hooks, and for plain sends, even if their callers
+    ///    have been dropped. Then it waits until the last transactions' markers have been checked or repaired.
+    ///
+    /// Stop an outbox's relay first, since it can publish nothing afterwards.
+    ///
+    /// ```no_run
+    /// # async fn example(kafka: kafka_tx::Kafka) -> anyhow::Result<()> {
+    /// tokio::signal::ctrl_c().await?;
+    /// kafka.close().await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`TimedOut`](crate::ErrorKind::TimedOut) after the [`operation_timeout`](KafkaBuilder::operation_timeout) plus the
+    /// longest `stop_timeout` of the running listeners. It says what is unfinished, which goes on in the background. A call
+    /// from inside a handler, a scope or a hook waits for itself, and so ends like that.
+    ///
+    /// `Ok` says that everything has ended, not that it has committed. Each caller, hook and listener gets its own result.
+    ///
+    /// # Cancellation
+    ///
+    /// Once polled, it goes on in the background if it is dropped. It can be called again, or by several tasks at once, and
+    /// each call waits.
+    #[doc(alias("shutdown", "flush", "destroy"))]
+    pub async fn close(&self) -> Result<(), Error> {
+        self.producers.close().await
+    }
 }
 
 /// The settings of a [`Kafka`]. They are checked by [`connect`](Self::connect).
@@ -136,7 +178,7 @@ impl Kafka {
 ///
 /// ```
 /// let text = r#"{ "bootstrap_servers": "localhost:9092", "max_age": "1h", "listener": { "group": "billing" } }"#;
-/// let builder = serde_json::from_str::<kafka_tx::KafkaBuilder>(text)?.transaction_id_prefix("billing-a-");
+/// let builder = serde_json::from_str::<kafka_tx::KafkaBuilder>(text)?.unique_prefix("billing");
 /// # Ok::<_, serde_json::Error>(())
 /// ```
 #[derive(Clone)]
@@ -146,6 +188,9 @@ pub struct KafkaBuilder {
     pub(crate) defaults: LoadedDefaults,
     /// Warnings about loaded settings, which are logged on connecting.
     pub(crate) warnings: Vec<String>,
+    /// Warnings about loaded prefixes that replicas would share. They are only for the tool, as a lone instance may have one.
+    #[cfg_attr(not(feature = "operator"), allow(dead_code))]
+    pub(crate) shared_prefix_warnings: Vec<String>,
     pub(crate) suffixes: Arc<dyn SuffixStrategy>,
     pub(crate) observers: Vec<OnEvent>,
 }
@@ -172,12 +217,32 @@ impl KafkaBuilder {
         self
     }
 
+    /// Turns transactions on, under a prefix that no other instance has or will have: the service's `name` and a random part,
+    /// as in `billing-5f0c9a1e7b3d2468-`. Every replica can have the same setting, and one ACL for `billing-` covers them all.
+    ///
+    /// No restart ends what a killed instance has left open, so the broker's time-outs have to:
+    ///
+    /// - [Grouped](CommitMode::Grouped) transactions get 10 s. One that is too slow for that is made again with the
+    ///   [`transaction_timeout`](Self::transaction_timeout), which dedicated transactions keep.
+    /// - A listener's session time-out defaults to 20 s, unless it is a static member, sets a heartbeat interval or uses
+    ///   [`GroupProtocol::Consumer`](crate::GroupProtocol::Consumer).
+    ///
+    /// This replaces a [`transaction_id_prefix`](Self::transaction_id_prefix), and the other way round.
+    #[doc(alias("service_name", "application_id", "transactional_id"))]
+    pub fn unique_prefix(mut self, name: impl Into<String>) -> Self {
+        self.settings.prefix = Some(unique_prefix::stem(&name.into()));
+        self.settings.has_unique_prefix = true;
+        self
+    }
+
     /// Turns transactions on. Transactional ids are this prefix followed by 0, 1, 2 and so on.
     ///
     /// It must be **this instance's alone**, or instances fence each other, and **stay the same when it restarts**, or
-    /// readers wait for a crashed run's transactions to time out. End it with a separator, not a digit.
+    /// readers wait for a crashed run's transactions to time out. End it with a separator, not a digit. If your
+    /// instances have no such names, use [`unique_prefix`](Self::unique_prefix).
     pub fn transaction_id_prefix(mut self, prefix: impl Into<String>) -> Self {
         self.settings.prefix = Some(prefix.into());
+        self.settings.has_unique_prefix = false;
         self
     }
 
@@ -185,6 +250,7 @@ impl KafkaBuilder {
     /// are refused, and **listeners are at least once**: they send, and then commit the offsets.
     pub fn without_transactions(mut self) -> Self {
         self.settings.prefix = None;
+        self.settings.has_unique_prefix = false;
         self.settings.without_transactions = true;
         self
     }
@@ -322,7 +388,12 @@ impl KafkaBuilder {
                 "there is no transaction id prefix, so sends are not transactional and listeners are at least once"
             );
         }
-        Ok(Kafka { cluster: Arc::new(Brokers::new(producers.clone())), producers, defaults })
+        let kafka = Kafka { cluster: Arc::new(Brokers::new(producers.clone())), producers, defaults };
+        if kafka.producers.settings().has_unique_prefix {
+            // Nothing else tells an operator which instance an id belongs to.
+            tracing::info!(prefix = kafka.transaction_id_prefix(), "made this instance's transactional id prefix");
+        }
+        Ok(kafka)
     }
 
     pub(crate) async fn into_context(self) -> Result<ProducerContext, Error> {

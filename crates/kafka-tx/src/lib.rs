@@ -12,7 +12,7 @@
 //!
 //! #[tokio::main]
 //! async fn main() -> anyhow::Result<()> {
-//!     let kafka = Kafka::builder("localhost:9092").transaction_id_prefix("shouter-a-").connect().await?;
+//!     let kafka = Kafka::builder("localhost:9092").unique_prefix("shouter").connect().await?;
 //!     let mut sigterm = signal(SignalKind::terminate())?;
 //!     let stop = async move { tokio::select! { _ = sigterm.recv() => {}, _ = ctrl_c() => {} } };
 //!     kafka.listener("shouter", ["quiet"]).run(shout).until(stop).await?;

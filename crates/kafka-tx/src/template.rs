@@ -48,7 +48,8 @@ impl Template {
         Self { options: TransactionOptions { mode, ..self.options.clone() }, ..self.clone() }
     }
 
-    /// A prefix of its own, with a pool of its own, for the transactions that this template begins.
+    /// A prefix of its own, with a pool of its own, for the transactions that this template begins. With a
+    /// [`unique_prefix`](crate::KafkaBuilder::unique_prefix), this one is made unique too.
     #[must_use]
     pub fn transaction_id_prefix(&self, prefix: &str) -> Self {
         Self { options: TransactionOptions { prefix: Some(prefix.into()), ..self.options.clone() }, ..self.clone() }

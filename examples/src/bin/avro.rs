@@ -35,8 +35,7 @@ async fn main() -> anyhow::Result<()> {
     let url = env::var("SCHEMA_REGISTRY").unwrap_or("http://localhost:8081".into());
 
     let registry = Registry::builder(url).build()?;
-    let kafka =
-        Kafka::builder(brokers).transaction_id_prefix("avro-billing-a-").codec_state(registry).connect().await?;
+    let kafka = Kafka::builder(brokers).unique_prefix("avro-billing").codec_state(registry).connect().await?;
 
     let mut sigterm = signal(SignalKind::terminate())?;
     let shutdown = async {

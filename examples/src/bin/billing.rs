@@ -45,10 +45,8 @@ async fn main() -> anyhow::Result<()> {
     let books = Database::new("books", pool);
     books.migrate().await?;
 
-    // No other instance may use this prefix, and this instance has to use it again after a restart.
-    let prefix = format!("billing-{}-", var("POD_NAME").context("set POD_NAME")?);
     let brokers = var("KAFKA_BOOTSTRAP").context("set KAFKA_BOOTSTRAP")?;
-    let kafka = Kafka::builder(brokers).transaction_id_prefix(prefix).connect().await?;
+    let kafka = Kafka::builder(brokers).unique_prefix("billing").connect().await?;
     let listener = kafka.listener("billing", ["orders"]).group_protocol(GroupProtocol::Consumer);
     Ok(listener.journal(books).shared_database_commits(true).run(bill).until(shutdown_signal()?).await?)
 }

@@ -45,9 +45,9 @@ fn shutdown_signal() -> std::io::Result<impl Future<Output = ()>> {
 async fn main() -> anyhow::Result<()> {
     tracing_subscriber::fmt().with_writer(std::io::stderr).init();
     let brokers = var("KAFKA_BOOTSTRAP").context("set KAFKA_BOOTSTRAP")?;
-    let prefix = format!("invoicer-{}-", var("POD_NAME").context("set POD_NAME")?);
-    let kafka = Kafka::builder(brokers).transaction_id_prefix(prefix).connect().await?;
-    Ok(listener(&kafka).until(shutdown_signal()?).await?)
+    let kafka = Kafka::builder(brokers).unique_prefix("invoicer").connect().await?;
+    listener(&kafka).until(shutdown_signal()?).await?;
+    Ok(kafka.close().await?)
 }
 
 #[cfg(test)]
@@ -81,7 +81,7 @@ mod tests {
         }
         cluster.write("shop-orders", [Message::new(ORDER)]).await;
 
-        let kafka = Kafka::builder(cluster.bootstrap()).transaction_id_prefix("invoicer-test-").connect().await?;
+        let kafka = Kafka::builder(cluster.bootstrap()).unique_prefix("invoicer-test").connect().await?;
         let running = listener(&kafka).start().await?;
         assert_eq!(cluster.wait_for_committed("shop-invoices", 1).await[0].key_text(), "ada");
         Ok(running.stop().await?)

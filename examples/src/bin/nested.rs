@@ -37,7 +37,7 @@ impl Shop {
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let brokers = env::var("KAFKA_BOOTSTRAP").context("set KAFKA_BOOTSTRAP to host:port")?;
-    let kafka = Kafka::builder(brokers).transaction_id_prefix("shop-a-").connect().await?;
+    let kafka = Kafka::builder(brokers).unique_prefix("shop").connect().await?;
     let shop = Shop { manager: kafka.transaction_manager()?, template: kafka.template() };
     for (order, cents) in [("large", 99_000), ("small", 500)] {
         match shop.pay(order, cents).await {

@@ -36,7 +36,7 @@ async fn main() -> anyhow::Result<()> {
     let pool = SqlitePoolOptions::new().max_connections(1).connect("sqlite::memory:").await?;
     sqlx::query("CREATE TABLE parcels (name TEXT)").execute(&pool).await?;
     let brokers = env::var("KAFKA_BOOTSTRAP").context("set KAFKA_BOOTSTRAP to host:port")?;
-    let kafka = Kafka::builder(brokers).transaction_id_prefix("warehouse-a-").connect().await?;
+    let kafka = Kafka::builder(brokers).unique_prefix("warehouse").connect().await?;
 
     let stock = Database::new("stock", pool.clone());
     let manager = kafka.transaction_manager()?.resource(stock.clone());

@@ -32,7 +32,7 @@ async fn main() -> anyhow::Result<()> {
     };
 
     let brokers = env::var("KAFKA_BOOTSTRAP").context("set KAFKA_BOOTSTRAP to host:port")?;
-    let kafka = Kafka::builder(brokers).transaction_id_prefix("users-a-").connect_lazy().await?;
+    let kafka = Kafka::builder(brokers).unique_prefix("users").connect_lazy().await?;
     outbox.relay(&kafka, "users-outbox").on_event(on_event).until(shutdown).await?;
     Ok(())
 }

@@ -22,7 +22,7 @@ async fn issue(template: Template, ticket: u32) -> Result<(), Error> {
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let brokers = env::var("KAFKA_BOOTSTRAP").context("set KAFKA_BOOTSTRAP to host:port")?;
-    let kafka = Kafka::builder(brokers).transaction_id_prefix("tickets-a-").max_cache(2).connect().await?;
+    let kafka = Kafka::builder(brokers).unique_prefix("tickets").max_cache(2).connect().await?;
     let callers: JoinSet<_> = (0..20).map(|ticket| issue(kafka.template(), ticket)).collect();
     Ok(callers.join_all().await.into_iter().collect::<Result<(), Error>>()?)
 }

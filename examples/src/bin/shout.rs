@@ -11,7 +11,7 @@ async fn shout(text: String, tx: Tx) -> anyhow::Result<()> {
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let brokers = std::env::var("KAFKA_BOOTSTRAP").unwrap_or("localhost:9092".into());
-    let kafka = Kafka::builder(brokers).transaction_id_prefix("shouter-a-").connect().await?;
+    let kafka = Kafka::builder(brokers).unique_prefix("shouter").connect().await?;
 
     let mut sigterm = signal(SignalKind::terminate())?;
     let shutdown = async {

@@ -8,7 +8,8 @@ use kafka_tx::Kafka;
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let brokers = env::var("KAFKA_BOOTSTRAP").context("set KAFKA_BOOTSTRAP to host:port")?;
-    let template = Kafka::builder(brokers).transaction_id_prefix("transfer-a-").connect().await?.template();
+    let kafka = Kafka::builder(brokers).unique_prefix("transfer").connect().await?;
+    let template = kafka.template();
 
     let credit = template
         .execute_in_transaction(async |tx| {
@@ -17,5 +18,5 @@ async fn main() -> anyhow::Result<()> {
         })
         .await?;
     println!("committed; the credit is at offset {}", credit.offset);
-    Ok(())
+    Ok(kafka.close().await?)
 }

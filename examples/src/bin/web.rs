@@ -39,12 +39,14 @@ fn shutdown_signal() -> std::io::Result<impl Future<Output = ()>> {
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let brokers = env::var("KAFKA_BOOTSTRAP").context("set KAFKA_BOOTSTRAP to host:port")?;
-    let kafka = Kafka::builder(brokers).transaction_id_prefix("web-a-").connect().await?;
+    let kafka = Kafka::builder(brokers).unique_prefix("web").connect().await?;
     let template = kafka.template().commit_mode(CommitMode::Grouped);
     let routes = Router::new().route("/transfers/{id}", post(transfer)).with_state(template);
     let shutdown = shutdown_signal()?;
 
     let socket = TcpListener::bind("127.0.0.1:0").await?;
     println!("{}", socket.local_addr()?);
-    Ok(axum::serve(socket, routes).with_graceful_shutdown(shutdown).await?)
+    axum::serve(socket, routes).with_graceful_shutdown(shutdown).await?;
+    // A request whose client has hung up was dropped, but its commit may still be under way.
+    Ok(kafka.close().await?)
 }

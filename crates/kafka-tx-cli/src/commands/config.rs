@@ -52,6 +52,13 @@ impl fmt::Display for ConfigReport<'_> {
         writeln!(f, "{BOLD}Files{BOLD:#}         {}", list("files"))?;
         writeln!(f, "{BOLD}Profiles{BOLD:#}      {}", list("active_profiles"))?;
         match self.0["transaction_id_prefix"].as_str() {
+            Some(stem) if self.0["unique_prefix"] == true => {
+                writeln!(
+                    f,
+                    "{BOLD}Transactions{BOLD:#}  on, with ids that start with {}<random for each instance>-\n",
+                    safe(stem)
+                )?;
+            }
             Some(prefix) => writeln!(f, "{BOLD}Transactions{BOLD:#}  on, with ids {}0 and up\n", safe(prefix))?,
             None => writeln!(f, "{BOLD}Transactions{BOLD:#}  off, as no prefix is set: listeners are at least once\n")?,
         }

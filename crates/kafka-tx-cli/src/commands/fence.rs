@@ -15,6 +15,7 @@ use crate::output::{self, count, safe};
 const EXAMPLES: &str = "\
 Examples:
   kafka-tx fence billing-pod-3-                   Its ids billing-pod-3-0, billing-pod-3-1 and so on
+  kafka-tx fence billing-5f0c9a1e7b3d2468-        One instance of a service with unique prefixes
   kafka-tx fence --id tx-41 --id tx-42 --yes      Exactly these ids, without asking";
 
 /// End the open transactions of a dead instance
@@ -24,7 +25,7 @@ Examples:
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Fence {
-    /// The instance's whole transaction id prefix
+    /// The instance's whole transaction id prefix, with its random part if it has one
     #[arg(required_unless_present = "ids", conflicts_with = "ids")]
     prefix: Option<String>,
     /// The size of its pool [default: the service's; or 256 if the prefix ends in a separator, and 8 otherwise]
@@ -33,6 +34,9 @@ pub(crate) struct Fence {
     /// A whole transactional id, in place of a prefix; can be repeated
     #[arg(long = "id", value_name = "ID")]
     ids: Vec<String>,
+    /// A group whose offsets may have lost a marker, besides the service's; can be repeated
+    #[arg(long = "group", value_name = "GROUP")]
+    groups: Vec<String>,
     #[command(flatten)]
     confirmation: Confirmation,
 }
@@ -60,6 +64,7 @@ impl Fence {
             builder = builder.max_cache(size);
         }
         let service = Service::new(builder)?;
+        self.groups.iter().for_each(|group| service.expect_group(group));
         self.ids.sort();
         self.ids.dedup();
         let ids = match &self.prefix {
@@ -105,7 +110,19 @@ fn pool_ids(service: &Service, prefix: &str) -> Result<Vec<String>> {
         output::warning("the prefix ends in a digit: these ids are its own only if no instance has more producers");
     }
     service.check_producers()?;
-    let UsedIds { in_pool, beyond_pool } = service.used_ids(prefix)?;
+    let UsedIds { in_pool, beyond_pool, unique_instances } = service.used_ids(prefix)?;
+    if unique_instances > 0 {
+        // A coordinator cannot tell a live producer from a dead one, so there is no safe way to pick among them.
+        let message = format!(
+            "{prefix:?} is the name of a service with unique prefixes. The ids of its {} are left alone, since some may be \
+             running. Give one instance's whole prefix, which `kafka-tx stuck` shows and the instance logs as it connects",
+            count(unique_instances, "instance")
+        );
+        if in_pool.is_empty() {
+            return Err(usage(message));
+        }
+        output::warning(&message);
+    }
     if !beyond_pool.is_empty() {
         output::warning(&format!(
             "these ids are left alone, as their numbers are too high for the pool: {}. If they are this instance's, give \

@@ -6,7 +6,7 @@ use std::{fmt, thread};
 
 use anyhow::Result;
 use kafka_tx::TopicPartition;
-use kafka_tx::operator::{BlockingState, Cluster, OffsetSpec, Service, Topic, offsets_partition};
+use kafka_tx::operator::{BlockingState, Cluster, OffsetSpec, Service, Topic, offsets_partition, unique_prefix_of};
 use serde::Serialize;
 
 use crate::confirmation::Confirmation;
@@ -42,6 +42,9 @@ pub(crate) struct Stuck {
     /// Write the markers that Kafka has lost, each with its transaction's true outcome
     #[arg(long)]
     repair: bool,
+    /// A group whose offsets may have lost a marker too, besides the service's; can be repeated
+    #[arg(long = "group", value_name = "GROUP", requires = "repair")]
+    groups: Vec<String>,
     #[command(flatten)]
     confirmation: Confirmation,
 }
@@ -109,6 +112,7 @@ impl State {
 impl Stuck {
     pub(crate) fn run(self, globals: &Globals) -> Result<Exit> {
         let service = Service::new(globals.connection.builder()?)?;
+        self.groups.iter().for_each(|group| service.expect_group(group));
         let cluster = service.connect()?;
         let topics: Vec<Topic> = match &self.topics[..] {
             // Errors are skipped, since a topic may have been deleted after the listing.
@@ -251,12 +255,28 @@ impl fmt::Display for StuckReport {
             writeln!(f, "In {OFFSETS_TOPIC}, the transaction holds the offsets of one of those groups.")?;
         }
         let has = |is_wanted: fn(State) -> bool| self.stuck.iter().any(|held| is_wanted(held.state));
-        if has(|state| matches!(state, State::Open | State::Unknown)) {
-            writeln!(f, "If the instance that writes there is dead, restart it or run `kafka-tx fence PREFIX`.")?;
+        let open = self.stuck.iter().filter(|held| matches!(held.state, State::Open | State::Unknown));
+        let prefixes: BTreeSet<_> =
+            open.map(|held| held.transactional_id.as_deref().and_then(unique_prefix_of)).collect();
+        for prefix in &prefixes {
+            match prefix.map(safe) {
+                Some(prefix) => {
+                    writeln!(f, "If the instance with that prefix is dead, run `kafka-tx fence {prefix}`.")?
+                }
+                None => writeln!(
+                    f,
+                    "If the instance that writes there is dead, restart it or run `kafka-tx fence PREFIX`."
+                )?,
+            }
+        }
+        if !prefixes.is_empty() {
             writeln!(f, "Otherwise the broker aborts an open transaction at its time-out.")?;
         }
         if has(State::is_repairable) {
-            writeln!(f, "A lost marker is repaired when its instance runs again, or by `kafka-tx stuck --repair`.")?;
+            writeln!(
+                f,
+                "`kafka-tx stuck --repair` writes a lost marker. So does its instance, if it runs under that prefix."
+            )?;
         }
         if has(|state| state == State::OutcomeErased) {
             writeln!(f, "Where the outcome is erased, you have to decide: see lost markers in docs/runbook.md.")?;

@@ -42,6 +42,17 @@ async fn each_setting_is_shown_with_its_source_and_secrets_are_masked() {
 }
 
 #[tokio::test]
+async fn a_prefix_that_replicas_would_share_is_pointed_out_until_it_is_made_unique() {
+    let (dir, fixed) = (WorkDir::new(), "spring.kafka.producer.transaction-id-prefix=tx-\n");
+    dir.write("application.properties", fixed);
+    dir.run("config")
+        .await
+        .assert_exit(0, &["application.properties:1", "every replica", "kafka-tx.unique-prefix=true"]);
+    dir.write("application.properties", &format!("{fixed}kafka-tx.unique-prefix=true"));
+    assert_eq!(dir.run("config").await.assert_exit(0, &["start with tx-<random"]).err, "");
+}
+
+#[tokio::test]
 async fn a_bad_setting_is_named_with_its_place() {
     let dir = WorkDir::new();
     dir.write("application.properties", FILE);

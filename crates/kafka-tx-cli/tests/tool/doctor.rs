@@ -21,6 +21,8 @@ async fn a_sound_service_passes_and_read_only_commands_do_not_disturb_it() {
 
     let dlt = fixture.expand("DLT has 2 partitions and 1 replica");
     fixture.dir.run("doctor").await.assert_exit(0, &["ok connection", "ok transaction time-out", &dlt, "0 problems"]);
+    fixture.dir.write("application.properties", &fixture.expand(&format!("{SERVICE}kafka-tx.unique-prefix=true")));
+    fixture.dir.run("doctor").await.assert_exit(0, &["ok prefix: each instance makes its own"]);
     assert_eq!(fixture.run("doctor --strict --json").await.json(1)["problems"], 0);
     for (line, code) in [("lag", 0), ("stuck TOPIC --for 100ms", 1), ("dlt list DLT", 0), ("dlt show DLT", 0)] {
         fixture.run(line).await.assert_exit(code, &[]);
@@ -45,6 +47,7 @@ async fn each_mistake_is_named_with_its_fix() {
 
     let expected = [
         "grop-id",
+        "every replica, so they would fence each other fix: set kafka-tx.unique-prefix=true",
         "ids can be another instance's fix: end it with a separator",
         "1h is above the brokers' limit of 15m fix: lower it",
         "problem session time-out: 2h is outside",

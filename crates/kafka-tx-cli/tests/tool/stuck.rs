@@ -71,6 +71,27 @@ async fn a_prefix_leaves_ids_beyond_its_pool_alone() {
 }
 
 #[tokio::test]
+async fn one_instance_with_a_unique_prefix_can_be_fenced_and_a_whole_service_cannot() {
+    let fixture = Fixture::new().await;
+    let builder = Kafka::builder(fixture.cluster.bootstrap()).unique_prefix(&fixture.prefix);
+    let [dead, live] = [builder.clone().connect().await.unwrap(), builder.connect().await.unwrap()];
+    let open = async |kafka: &Kafka, value| {
+        let transaction = kafka.transaction_manager().unwrap().begin().await.unwrap();
+        transaction.send(&fixture.topic, "key", value).unwrap().await.unwrap();
+        transaction
+    };
+    let (_left_open, running) = (open(&dead, "1").await, open(&live, "2").await);
+    let prefix = dead.transaction_id_prefix().unwrap();
+
+    fixture.run("fence PREFIX --yes").await.assert_exit(2, &["name of a service", "2 instances are left alone"]);
+    fixture.run("stuck TOPIC --for 100ms").await.assert_exit(1, &[&format!("`kafka-tx fence {prefix}`")]);
+    let report = fixture.run(&format!("fence {prefix}grouped- --yes --json")).await.json(0);
+    assert_eq!(report["ended"], json!([format!("{prefix}0")]));
+    running.commit().await.unwrap();
+    assert_eq!(fixture.wait_for_numbers(1).await, [2]);
+}
+
+#[tokio::test]
 async fn a_lost_marker_is_named_and_repaired() {
     let broker = Broker::builder().property("transaction.partition.verification.enable", false).start().await.unwrap();
     let (cluster, fixture) = (broker.cluster(), Fixture::new().await);

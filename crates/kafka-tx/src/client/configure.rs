@@ -10,6 +10,7 @@ use rdkafka::config::RDKafkaLogLevel;
 use super::{errors, secure};
 use crate::config::{
     ConnectionConfig, GroupProtocol, KafkaConfig, OffsetReset, Properties, Role, Subscription, canonical_name,
+    unique_prefix,
 };
 use crate::error::Error;
 
@@ -184,6 +185,13 @@ pub(super) fn consumer(
     let mut config = with_user_properties(config, &[&settings.properties, &listener.properties])?;
     if let Some(timeout) = listener.session_timeout {
         config.set("session.timeout.ms", millis(timeout));
+    }
+    // A static member is expected back, and a heartbeat interval of the user's was chosen for Kafka's default.
+    let is_tuned = ["session.timeout.ms", "heartbeat.interval.ms", "group.instance.id"]
+        .iter()
+        .any(|name| config.get(name).is_some());
+    if settings.has_unique_prefix && !is_tuned {
+        config.set("session.timeout.ms", millis(unique_prefix::SESSION_TIMEOUT));
     }
     if listener.protocol == GroupProtocol::Consumer {
         // The broker sets the time-out under KIP-848, and a provider's snippet may still have the property.

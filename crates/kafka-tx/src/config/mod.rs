@@ -5,6 +5,7 @@ mod checks;
 mod properties;
 mod settings;
 mod subscription;
+pub(crate) mod unique_prefix;
 
 pub(crate) use access::{ConnectionConfig, Role};
 pub(crate) use checks::{MAX_DURATION, check_duration, check_name};

@@ -12,8 +12,11 @@ use crate::error::Error;
 pub(crate) struct KafkaConfig {
     pub(crate) producer: ConnectionConfig,
     pub(crate) consumer: ConnectionConfig,
-    /// The `transaction_id_prefix`. Once checked, it is `None` only if `without_transactions` is set.
+    /// The `transaction_id_prefix`, or the stem of a unique one. Once checked, it is `None` only if `without_transactions`
+    /// is set.
     pub(crate) prefix: Option<String>,
+    /// Whether each instance adds an id of its own to every prefix.
+    pub(crate) has_unique_prefix: bool,
     pub(crate) without_transactions: bool,
     /// Whether a `SuffixStrategy` of the user's names the ids.
     pub(crate) has_own_suffixes: bool,
@@ -55,6 +58,7 @@ impl KafkaConfig {
             producer: access.clone(),
             consumer: access,
             prefix: None,
+            has_unique_prefix: false,
             without_transactions: false,
             has_own_suffixes: false,
             pool_size: PoolSize::Default,
@@ -122,19 +126,20 @@ impl KafkaConfig {
     fn check(&self) -> Result<(), Error> {
         self.producer.check()?;
         self.consumer.check()?;
+        let prefix_setting = if self.has_unique_prefix { "unique_prefix" } else { "transaction_id_prefix" };
         match (&self.prefix, self.without_transactions) {
             (Some(_), _) if self.consumer.translated.get("isolation.level") == Some("read_uncommitted") => {
-                return Err(Error::config(
-                    "`transaction_id_prefix` and the loaded `isolation-level` clash: listeners would act on aborted \
-                     records, so change it to `read_committed`",
-                ));
+                return Err(Error::config(format!(
+                    "`{prefix_setting}` and the loaded `isolation-level` clash: listeners would act on aborted \
+                     records, so change it to `read_committed`"
+                )));
             }
-            (Some(prefix), _) => check_name("transaction_id_prefix", prefix)?,
+            (Some(prefix), _) => check_name(prefix_setting, prefix)?,
             (None, true) => {}
             (None, false) => {
                 return Err(Error::config(
-                    "`transaction_id_prefix` is not set: give one that belongs to this instance alone and stays the \
-                     same when it restarts, such as \"billing-<pod name>-\"",
+                    "a prefix for transactional ids is not set: give the service's name to `unique_prefix`, or set a \
+                     `transaction_id_prefix` that is this instance's alone and stays the same when it restarts",
                 ));
             }
         }

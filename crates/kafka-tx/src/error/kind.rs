@@ -35,6 +35,8 @@ pub enum ErrorKind {
     PartlyCommitted,
     /// A listener stopped at a record that it could not handle, as its [`Stop`](crate::Stop) recoverer asks.
     RecordFailed,
+    /// [`Kafka::close`](crate::Kafka::close) has been called, so nothing new can begin.
+    Closed,
     /// The commit was sent, but no clear answer came back. **The records may be visible.**
     ///
     /// After any other kind but [`PartlyCommitted`](Self::PartlyCommitted), nothing has committed or ever will.
@@ -61,7 +63,7 @@ impl ErrorKind {
             NoTransaction | Conflict => AtFault::Program,
             RolledBack | RecordFailed | PartlyCommitted => AtFault::Source,
             Config | Unavailable | MissingTopic | Unauthorized | NoProducerAvailable | Fenced | TimedOut
-            | Rebalanced | OutcomeUnknown => AtFault::Environment,
+            | Rebalanced | Closed | OutcomeUnknown => AtFault::Environment,
         }
     }
 }

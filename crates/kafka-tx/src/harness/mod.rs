@@ -48,7 +48,7 @@ impl Default for MemoryCluster {
 impl MemoryCluster {
     /// Builds a `Kafka` whose producers and listeners use this cluster. The listeners record their events here.
     pub fn kafka(&self, builder: KafkaBuilder) -> Kafka {
-        let settings = KafkaConfig { prefix: Some("harness-".into()), ..builder.settings };
+        let settings = KafkaConfig { prefix: Some("harness-".into()), has_unique_prefix: false, ..builder.settings };
         let backend = Box::new(MemoryBackend(Arc::clone(&self.0)));
         let producers = ProducerPool::new(ProducerContext::new(settings, backend, builder.suffixes, builder.observers));
         let mut defaults = builder.defaults;

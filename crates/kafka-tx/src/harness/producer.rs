@@ -8,7 +8,7 @@ use futures_util::future::{BoxFuture, ready};
 use tokio::sync::Notify;
 
 use super::state::{SharedState, fields};
-use crate::producer::{Backend, CommitError, Deliveries, Health, PlainProducer, Producer, Reply};
+use crate::producer::{Backend, CommitError, Deliveries, Health, InFlight, PlainProducer, Producer, Reply};
 use crate::record::{ConsumerOffsets, Delivery, SendRange, TopicPartition};
 use crate::wire::TopicId;
 
@@ -39,7 +39,7 @@ impl Backend for MemoryBackend {
 
     fn disconnect(&self) {}
 
-    fn producer(&self, _: Option<&str>, _: Arc<Notify>) -> Box<dyn Producer> {
+    fn producer(&self, _: Option<&str>, _: Duration, _: Arc<Notify>) -> Box<dyn Producer> {
         Box::new(self.new_producer())
     }
 
@@ -61,7 +61,7 @@ impl Backend for MemoryBackend {
 }
 
 impl PlainProducer for MemoryBackend {
-    fn send(&self, record: SendRange) -> Reply<'_, Delivery> {
+    fn send(&self, record: SendRange, _: InFlight) -> Reply<'_, Delivery> {
         let mut producer = self.new_producer();
         let stored = producer.append(&[record]).map(|mut deliveries| deliveries.remove(0).1);
         producer.end(true);

@@ -22,6 +22,8 @@ pub(crate) struct PlaceholderResolver<'a> {
     is_secret: bool,
     /// Whether a `${random...}` has gone into the current value.
     is_random: bool,
+    /// Whether a variable, an argument or a default has gone into the current value.
+    has_outside_part: bool,
 }
 
 impl<'a> PlaceholderResolver<'a> {
@@ -34,12 +36,14 @@ impl<'a> PlaceholderResolver<'a> {
             resolving: Vec::new(),
             is_secret: false,
             is_random: false,
+            has_outside_part: false,
         }
     }
 
     pub(crate) fn resolve(&mut self, written: Value) -> Value {
         self.is_secret = written.is_secret;
         self.is_random = false;
+        self.has_outside_part = false;
         let value = match self.expand(&written.text, 0) {
             Ok(text) => Value::new(&written.key, &written.origin, text),
             Err(fault) => return Value { deferred_error: Some(written.fault(fault)), ..written },
@@ -51,7 +55,7 @@ impl<'a> PlaceholderResolver<'a> {
         let token = between_ats.find(|part| !is_secret && is_token(part));
         let deferred_error =
             token.map(|it| value.fault(format_args!("has @{it}@, which Maven fills in: set it in the environment")));
-        Value { is_secret, is_random: self.is_random, deferred_error, ..value }
+        Value { is_secret, is_random: self.is_random, has_outside_part: self.has_outside_part, deferred_error, ..value }
     }
 
     fn expand(&mut self, mut rest: &str, depth: usize) -> Result<String, String> {
@@ -96,6 +100,7 @@ impl<'a> PlaceholderResolver<'a> {
         match (entry, random(&name), default) {
             (Some(entry), ..) => {
                 self.is_secret |= is_secret(&name);
+                self.has_outside_part |= entry.origin.line.is_none();
                 self.referenced.push(entry);
                 self.resolving.push(name);
                 let text = self.expand(&entry.text, depth);
@@ -107,7 +112,10 @@ impl<'a> PlaceholderResolver<'a> {
                 self.is_random = true;
                 Ok(random)
             }
-            (None, None, Some(default)) => self.expand(default, depth),
+            (None, None, Some(default)) => {
+                self.has_outside_part = true;
+                self.expand(default, depth)
+            }
             (None, None, None) => {
                 // A password may happen to contain `${...}`. The text inside is then part of the secret, and must not
                 // appear in the error.

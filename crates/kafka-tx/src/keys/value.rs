@@ -22,6 +22,9 @@ pub(crate) struct Value {
     pub(crate) is_secret: bool,
     /// The text comes from a `${random...}` placeholder, so it differs from one start to the next.
     pub(crate) is_random: bool,
+    /// A placeholder in it is filled from outside the files, or would be if its name were set there.
+    #[cfg_attr(not(feature = "spring"), allow(dead_code))]
+    pub(crate) has_outside_part: bool,
     /// Why the text cannot be used, such as a placeholder that nothing sets. It is reported only if the value is
     /// needed.
     pub(crate) deferred_error: Option<Error>,
@@ -32,7 +35,21 @@ impl Value {
         let has_login = text.split_once("://").is_some_and(|(_, rest)| rest.contains('@'));
         let holds_secret = text.starts_with("base64:") || text.contains("PRIVATE KEY") || text.contains("LoginModule ");
         let is_secret = is_secret(key) || has_login || holds_secret;
-        Self { key: key.to_owned(), origin: origin.clone(), text, is_secret, is_random: false, deferred_error: None }
+        Self {
+            key: key.to_owned(),
+            origin: origin.clone(),
+            text,
+            is_secret,
+            is_random: false,
+            has_outside_part: false,
+            deferred_error: None,
+        }
+    }
+
+    /// Whether every process that has these files gets this very text.
+    #[cfg(feature = "spring")]
+    pub(crate) fn is_fixed_by_files(&self) -> bool {
+        self.origin.line.is_some() && !self.is_random && !self.has_outside_part
     }
 
     /// Fails with the `deferred_error`, if there is one.

@@ -4,6 +4,8 @@ use std::fmt;
 use std::pin::pin;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
+
 use super::consumer_spec::{ListenerSpec, make_static_member_ids_unique};
 use super::control::{Channels, ControlChannel, DesiredState, request_state};
 use super::driver::Driver;
@@ -29,14 +31,21 @@ impl Listener {
     /// # Errors
     ///
     /// [`Config`](crate::ErrorKind::Config), [`MissingTopic`](crate::ErrorKind::MissingTopic),
-    /// [`Unauthorized`](crate::ErrorKind::Unauthorized) or [`Unavailable`](crate::ErrorKind::Unavailable). No record
-    /// has been handled then.
+    /// [`Unauthorized`](crate::ErrorKind::Unauthorized), [`Unavailable`](crate::ErrorKind::Unavailable) or
+    /// [`Closed`](crate::ErrorKind::Closed). No record has been handled then.
     pub async fn start(self) -> Result<ListenerHandle, Error> {
         let mut specs = Vec::new();
         for listener in self.0? {
             specs.extend(listener.into_consumers().await?);
         }
         make_static_member_ids_unique(&mut specs);
+        let channels = Channels::new(specs.len());
+        let mut running = Vec::new();
+        for spec in &specs {
+            let desired_state = channels.desired_state.clone();
+            let request_stop = move || request_state(&desired_state, DesiredState::Stopped);
+            running.push(spec.producers.context().shutdown.admit_listener(spec.config.stop_timeout, request_stop)?);
+        }
         // Every check is made before any consumer joins its group, so a listener that cannot start causes no rebalance.
         let mut partition_counts = Vec::new();
         for spec in &specs {
@@ -47,10 +56,9 @@ impl Listener {
         for (spec, partition_count) in specs.into_iter().zip(partition_counts) {
             drivers.push(Driver::join_group(spec, partition_count).await?);
         }
-        let channels = Channels::new(drivers.len());
         let health = drivers.iter().map(Driver::health).collect();
-        for (index, driver) in drivers.into_iter().enumerate() {
-            tokio::spawn(driver.run(ControlChannel::new(index, &channels)));
+        for (index, (driver, running)) in drivers.into_iter().zip(running).enumerate() {
+            tokio::spawn(driver.run(ControlChannel::new(index, &channels)).map(|()| drop(running)));
         }
         Ok(ListenerHandle(Arc::new(Controls { channels, subscriptions, health })))
     }

@@ -27,6 +27,15 @@ pub(super) fn bind(binder: &mut Binder<'_>, prefix: &str, builder: KafkaBuilder)
     Ok(builder)
 }
 
+/// `true` stands for the prefix that is set already. The ids then stay within the ACL that the service has for that.
+fn unique_prefix_name(unique: &Value, builder: &KafkaBuilder) -> Result<String, Error> {
+    if unique.flag().is_err() {
+        return unique.name();
+    }
+    let missing = || unique.fault("is on, but no `transaction-id-prefix` is set: give the service's name in its place");
+    builder.settings.prefix.clone().ok_or_else(missing)
+}
+
 impl KeyReader<'_, '_> {
     fn properties(&mut self, into: &mut Properties, key: &str) -> Result<(), Error> {
         let key = format!("{}{key}", self.prefix);
@@ -56,8 +65,14 @@ impl KeyReader<'_, '_> {
         let prefix = self.binder.get_even_empty(&format!("{}transaction-id-prefix", self.prefix))?;
         builder =
             apply_if_some(builder, prefix.as_ref().map(Value::name).transpose()?, KafkaBuilder::transaction_id_prefix);
+        let unique = self.binder.get_even_empty(&format!("{}unique-prefix", self.prefix))?;
+        let unique = unique.filter(|it| !matches!(it.flag(), Ok(false)));
+        if let Some(unique) = &unique {
+            let name = unique_prefix_name(unique, &builder)?;
+            builder = builder.unique_prefix(name);
+        }
         if self.read("without-transactions", Value::flag)? == Some(true) {
-            if let Some(prefix) = prefix {
+            if let Some(prefix) = unique.or(prefix) {
                 return Err(prefix.fault("clashes with `without-transactions`: set only one"));
             }
             builder = builder.without_transactions();

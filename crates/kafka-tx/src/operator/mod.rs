@@ -10,7 +10,7 @@ mod transactions;
 pub use cluster::Cluster;
 pub use retries::{GroupProgress, RetryReader};
 pub use service::Service;
-pub use transactions::{BlockingState, BlockingTransaction, UsedIds};
+pub use transactions::{BlockingState, BlockingTransaction, UsedIds, unique_prefix_of};
 
 pub use crate::client::{Broker, ConfigOf, OffsetSpec, Partition, Reader, Scan, TopicInfo as Topic};
 pub use crate::wire::offsets_partition;

@@ -12,7 +12,9 @@ use crate::config::{GroupProtocol, KafkaConfig, check_name};
 use crate::error::Error;
 use crate::kafka::KafkaBuilder;
 use crate::listener::ListenerConfig;
-use crate::producer::{NumberedSuffixes, OutboxPublisher, ProducerContext, ProtocolBackend, SuffixStrategy, may_sweep};
+use crate::producer::{
+    Backend, NumberedSuffixes, OutboxPublisher, ProducerContext, ProtocolBackend, SuffixStrategy, may_sweep,
+};
 
 /// The settings of a service, checked as `connect` checks them.
 #[derive(Clone)]
@@ -21,6 +23,7 @@ pub struct Service {
     pub(super) backend: ProtocolBackend,
     pub(super) listener: ListenerConfig,
     warnings: Vec<String>,
+    shared_prefix_warnings: Vec<String>,
 }
 
 impl Service {
@@ -28,10 +31,12 @@ impl Service {
     pub fn new(mut builder: KafkaBuilder) -> Result<Self, Error> {
         builder.settings.without_transactions = true;
         let listener = builder.defaults.listener.clone();
-        let warnings = builder.warnings.clone();
+        let (warnings, shared_prefix_warnings) = (builder.warnings.clone(), builder.shared_prefix_warnings.clone());
         let context = Arc::new(block_on(builder.into_context())?);
         let backend = ProtocolBackend::new(&context.settings, None)?;
-        Ok(Self { context, backend, listener, warnings })
+        let service = Self { context, backend, listener, warnings, shared_prefix_warnings };
+        service.group().inspect(|group| service.expect_group(group));
+        Ok(service)
     }
 
     pub(super) fn settings(&self) -> &KafkaConfig {
@@ -44,6 +49,22 @@ impl Service {
 
     pub fn prefix(&self) -> Option<&str> {
         self.settings().prefix.as_deref()
+    }
+
+    /// Whether each instance adds a random part to the [`prefix`](Self::prefix).
+    pub fn has_unique_prefix(&self) -> bool {
+        self.settings().has_unique_prefix
+    }
+
+    /// A line for each loaded prefix that all replicas would have.
+    pub fn shared_prefix_warnings(&self) -> &[String] {
+        &self.shared_prefix_warnings
+    }
+
+    /// Has fences and repairs cover the offsets of `group`, as well as those of the service's own group. A client that may not
+    /// write to `__consumer_offsets` can reach a marker that is lost there only through a group's name.
+    pub fn expect_group(&self, group: &str) {
+        self.backend.expect_group(group);
     }
 
     pub fn transaction_timeout(&self) -> Duration {

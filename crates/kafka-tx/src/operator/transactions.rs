@@ -1,12 +1,13 @@
 //! Finds out who has a transaction open, and ends or repairs it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::StreamExt;
 use tokio::time::Instant;
 
 use super::service::{Service, block_on};
 use crate::config::check_name;
+use crate::config::unique_prefix::{GROUPED_IDS, split_unique_id, stem};
 use crate::error::{Error, ErrorKind};
 use crate::producer::{Backend, Goal, noted_outcome};
 use crate::record::TopicPartition;
@@ -39,6 +40,14 @@ pub struct UsedIds {
     pub in_pool: Vec<String>,
     /// Their numbers are too high for the service's pool, so they may belong to an instance with a longer prefix.
     pub beyond_pool: Vec<String>,
+    /// How many instances, live or dead, have made a unique prefix from it as their service's name. Their ids are in neither
+    /// list.
+    pub unique_instances: usize,
+}
+
+/// The prefix of the instance that has the id, if that is a unique prefix.
+pub fn unique_prefix_of(id: &str) -> Option<&str> {
+    split_unique_id(id).map(|(_, prefix)| prefix)
 }
 
 impl Service {
@@ -69,18 +78,31 @@ impl Service {
         Ok(blocking)
     }
 
-    /// The ids that the cluster knows and that are `prefix` followed by a number, in the order of their numbers.
+    /// The ids that the cluster knows and that are `prefix` followed by a number, in the order of their numbers. For a unique
+    /// prefix, the ids of its grouped transactions follow.
     pub fn used_ids(&self, prefix: &str) -> Result<UsedIds, Error> {
         check_name("transaction_id_prefix", prefix)?;
+        // An operator who takes the number off a grouped id means the whole instance too.
+        let unique = unique_prefix_of(prefix).filter(|_| prefix.ends_with('-'));
+        let prefix = unique.unwrap_or(prefix);
         let unlisted = || Error::config("this cluster cannot list transactional ids: name each one");
         let used = block_on(self.backend.used_ids(prefix))?.ok_or_else(unlisted)?;
-        let place = |id: &String| {
-            let suffix = id.strip_prefix(prefix)?;
-            suffix.parse().ok().filter(|place: &usize| place.to_string() == suffix)
-        };
-        let mut in_pool: BTreeMap<_, _> = used.into_iter().filter_map(|id| Some((place(&id)?, id))).collect();
-        let beyond_pool = self.settings().pool_limit(prefix).map(|limit| in_pool.split_off(&limit)).unwrap_or_default();
-        Ok(UsedIds { in_pool: in_pool.into_values().collect(), beyond_pool: beyond_pool.into_values().collect() })
+        let instances =
+            used.iter().filter_map(|id| split_unique_id(id)).filter(|&(its_stem, _)| its_stem == stem(prefix));
+        let unique_instances = instances.collect::<BTreeSet<_>>().len();
+        let mut ids = UsedIds { in_pool: Vec::new(), beyond_pool: Vec::new(), unique_instances };
+        let limit = self.settings().pool_limit(prefix);
+        for pool_prefix in [prefix.to_owned()].into_iter().chain(unique.map(|prefix| format!("{prefix}{GROUPED_IDS}")))
+        {
+            let place = |id: &String| {
+                let suffix = id.strip_prefix(&pool_prefix)?;
+                suffix.parse().ok().filter(|place: &usize| place.to_string() == suffix)
+            };
+            let mut in_pool: BTreeMap<_, _> = used.iter().filter_map(|id| Some((place(id)?, id.clone()))).collect();
+            ids.beyond_pool.extend(limit.map(|limit| in_pool.split_off(&limit)).unwrap_or_default().into_values());
+            ids.in_pool.extend(in_pool.into_values());
+        }
+        Ok(ids)
     }
 
     /// Fences any producer that holds one of `ids`, once its last transaction has all its markers. For each id in order, it

@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use tokio::sync::Notify;
 
+use super::shutdown::InFlight;
 use crate::error::Error;
 use crate::record::{ConsumerOffsets, Delivery, SendRange};
 use crate::wire::TopicId;
@@ -26,7 +27,12 @@ pub(crate) trait Backend: Send + Sync {
 
     /// A producer that has not contacted the cluster yet. `needs_recovery` is notified if its health turns to
     /// [`Health::NeedsRecovery`] between calls.
-    fn producer(&self, transactional_id: Option<&str>, needs_recovery: Arc<Notify>) -> Box<dyn Producer>;
+    fn producer(
+        &self,
+        transactional_id: Option<&str>,
+        transaction_timeout: Duration,
+        needs_recovery: Arc<Notify>,
+    ) -> Box<dyn Producer>;
 
     fn plain_producer(&self, client_id: &str) -> Box<dyn PlainProducer>;
 
@@ -76,8 +82,8 @@ pub(crate) trait Producer: Send {
 
 /// Sends records outside transactions, for many callers at once. Once dropped, it still sends those that it has taken.
 pub(crate) trait PlainProducer: Send + Sync {
-    /// Sends one record, and waits for its acknowledgement.
-    fn send(&self, record: SendRange) -> Reply<'_, Delivery>;
+    /// Sends one record, and waits for its acknowledgement. `in_flight` is kept until then, even if this is cancelled.
+    fn send(&self, record: SendRange, in_flight: InFlight) -> Reply<'_, Delivery>;
 }
 
 /// What has to happen before a producer's next transaction.

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::backend::Backend;
+use super::shutdown::Shutdown;
 use super::suffix::SuffixStrategy;
 use crate::config::KafkaConfig;
+use crate::config::unique_prefix::InstanceId;
 
 /// A producer was made or closed. See [`KafkaBuilder::on_producer_event`](crate::KafkaBuilder::on_producer_event).
 #[derive(Debug, Clone)]
@@ -35,6 +37,9 @@ pub(crate) type OnEvent = Arc<dyn Fn(&ProducerEvent<'_>) + Send + Sync>;
 pub(crate) struct ProducerContext {
     pub(crate) settings: KafkaConfig,
     pub(crate) backend: Box<dyn Backend>,
+    pub(crate) shutdown: Shutdown,
+    /// Only with a unique prefix. It is drawn here and not by the builder, whose clones would share it.
+    instance: Option<InstanceId>,
     pub(super) suffixes: Arc<dyn SuffixStrategy>,
     observers: Vec<OnEvent>,
     producers_made: AtomicU64,
@@ -54,7 +59,13 @@ impl ProducerContext {
         suffixes: Arc<dyn SuffixStrategy>,
         observers: Vec<OnEvent>,
     ) -> Self {
-        Self { settings, backend, suffixes, observers, producers_made: AtomicU64::new(0) }
+        let (shutdown, instance) = (Shutdown::default(), settings.has_unique_prefix.then(InstanceId::random));
+        Self { settings, backend, shutdown, instance, suffixes, observers, producers_made: AtomicU64::new(0) }
+    }
+
+    /// What this instance's ids start with, for a prefix that the user has given.
+    pub(crate) fn id_prefix(&self, given: &str) -> String {
+        self.instance.map_or_else(|| given.to_owned(), |instance| instance.prefix(given))
     }
 
     /// For a client that is no producer.

@@ -4,16 +4,17 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::backend::PlainProducer;
 use super::context::{Announced, ProducerContext};
 use super::group::GroupCommitter;
 use super::pool::Pool;
 use crate::config::KafkaConfig;
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::record::{EncodedRecord, Receipt, ReceiptSender, Sends};
 
 /// Chooses the producers for a [`Template`](crate::Template) or a [`TransactionManager`](crate::TransactionManager).
@@ -92,13 +93,13 @@ impl ProducerPool {
 
     /// Starts the first producer.
     pub(crate) async fn connect(&self) -> Result<(), Error> {
-        let (timeout, began) = (self.settings().connect_timeout, Instant::now());
-        self.0.context.backend.connect(timeout).await?;
+        let (limit, began) = (self.settings().connect_timeout, Instant::now());
+        self.0.context.backend.connect(limit).await?;
         if !self.is_transactional() {
             self.plain();
             return Ok(());
         }
-        self.prefix_pool(None)?.pool.warm_up(timeout.saturating_sub(began.elapsed())).await
+        self.prefix_pool(None)?.pool.warm_up(limit.saturating_sub(began.elapsed())).await
     }
 
     /// Frees, in the background, the offsets of `group` that an earlier run's transactions have left pending.
@@ -113,11 +114,43 @@ impl ProducerPool {
     ///
     /// The pool stays usable, and makes new producers as needed.
     pub async fn reset(&self) {
-        let lanes: Vec<_> = self.0.lanes.lock().values().cloned().collect();
-        lanes.iter().for_each(|lane| lane.pool.reset());
+        self.pools().iter().for_each(|pool| pool.reset());
         let plain = self.0.plain.lock().take();
         drop(plain);
         self.0.context.backend.disconnect();
+    }
+
+    /// See [`Kafka::close`](crate::Kafka::close).
+    pub(crate) async fn close(&self) -> Result<(), Error> {
+        let stop_timeout = self.0.context.shutdown.begin();
+        // This gets a task of its own. Otherwise a caller who dropped the future would leave new work admitted for ever.
+        let closing = tokio::spawn(self.clone().finish_closing(stop_timeout));
+        closing.await.unwrap_or_else(|cause| Err(Error::caused_by(ErrorKind::Unavailable, "cannot close", cause)))
+    }
+
+    async fn finish_closing(self, stop_timeout: Duration) -> Result<(), Error> {
+        let (shutdown, limit) = (&self.0.context.shutdown, stop_timeout + self.settings().operation_timeout);
+        let coming_to_rest = async {
+            shutdown.drain(stop_timeout).await;
+            for pool in self.pools() {
+                pool.close().await;
+            }
+        };
+        if timeout(limit, coming_to_rest).await.is_ok() {
+            self.reset().await;
+            return Ok(());
+        }
+        let unfinished = shutdown.unfinished().map(str::to_owned).unwrap_or_else(|| {
+            let ids: Vec<_> = self.pools().iter().flat_map(|pool| pool.unsettled_ids()).collect();
+            format!(
+                "the ids {ids:?} may have an open transaction or lack a marker: run `kafka-tx stuck` once Kafka is up"
+            )
+        });
+        Err(Error::new(ErrorKind::TimedOut, format!("closing has waited for {limit:?}, and {unfinished}")))
+    }
+
+    fn pools(&self) -> Vec<Arc<Pool>> {
+        self.0.lanes.lock().values().map(|lane| Arc::clone(&lane.pool)).collect()
     }
 
     pub(crate) fn id(&self) -> u64 {
@@ -153,14 +186,17 @@ impl ProducerPool {
     }
 
     pub(crate) fn not_transactional() -> Error {
-        Error::config("this needs transactions, and the producer factory cannot do them: set `transaction_id_prefix`")
+        Error::config(
+            "this needs transactions, and the producer factory cannot do them: set `unique_prefix` or `transaction_id_prefix`",
+        )
     }
 
     /// With no commit to report a failure, this waits for the acknowledgement.
     pub(crate) async fn send_plain(&self, record: &EncodedRecord) -> Result<Receipt, Error> {
+        let in_flight = self.0.context.shutdown.admit()?;
         let mut sends = Sends::default();
         record.with_new_record(|record| sends.push(record))?;
-        let delivery = self.plain().producer.send(sends.into_range()).await?;
+        let delivery = self.plain().producer.send(sends.into_range(), in_flight).await?;
         let sender = ReceiptSender::default();
         sender.complete(Ok(delivery));
         Ok(sender.receipt(true))

@@ -13,6 +13,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use super::backend::CommitError;
 use super::batch_commit::commit_batch;
 use super::pool::Pool;
+use super::shutdown::InFlight;
 use crate::error::{Error, ErrorKind};
 use crate::record::SendRange;
 
@@ -75,7 +76,8 @@ impl GroupCommitter {
         queue.callers.push_back(Caller { span, room, reply });
         if !std::mem::replace(&mut queue.committing, true) {
             drop(queue);
-            tokio::spawn(Committer { group: Arc::clone(self), finished: false }.run());
+            let _in_flight = self.pool.context.shutdown.track();
+            tokio::spawn(Committer { group: Arc::clone(self), finished: false, _in_flight }.run());
         }
         Ok(outcome)
     }
@@ -85,6 +87,7 @@ impl GroupCommitter {
 struct Committer {
     group: Arc<GroupCommitter>,
     finished: bool,
+    _in_flight: InFlight,
 }
 
 impl Committer {

@@ -12,6 +12,7 @@ mod pool;
 mod protocol;
 mod publisher;
 mod session;
+mod shutdown;
 mod suffix;
 
 #[cfg(any(feature = "harness", feature = "operator"))]
@@ -35,5 +36,6 @@ pub(crate) use protocol::ProtocolBackend;
 pub(crate) use protocol::{Goal, noted_outcome};
 pub use publisher::{OutboxPublisher, Publication, PublishError};
 pub(crate) use session::Session;
+pub(crate) use shutdown::InFlight;
 pub(crate) use suffix::NumberedSuffixes;
 pub use suffix::SuffixStrategy;

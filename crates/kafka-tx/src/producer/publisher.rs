@@ -88,6 +88,7 @@ impl OutboxPublisher {
         source: Option<&str>,
     ) -> Result<Self, Error> {
         check_topic_name(name).map_err(Error::config)?;
+        let _in_flight = context.shutdown.admit()?;
         let lease = Pool::with_one_id(Arc::clone(&context), name).lease(context.settings.operation_timeout).await?;
         let (topic, key, source) = (name.to_owned(), outbox.to_owned(), source.map(str::to_owned));
         let reading = tokio::task::spawn_blocking(move || {
@@ -172,7 +173,9 @@ impl OutboxPublisher {
             value,
             headers: header.as_slice(),
         })?;
+        let in_flight = self.lease.get_mut().context().shutdown.admit()?;
         let committing = tokio::spawn(async move {
+            let _in_flight = in_flight;
             let result = self.lease.get_mut().begin().commit_with(&[sends.into_range()], None).await;
             // The lease never goes back to a pool, so nothing else would repair the batch's markers.
             self.lease.get_mut().settle_or_recover().await;

@@ -56,6 +56,7 @@ label_values! {
         Conflict => "conflict",
         PartlyCommitted => "partly_committed",
         RecordFailed => "record_failed",
+        Closed => "closed",
         OutcomeUnknown => "outcome_unknown",
     }
 }

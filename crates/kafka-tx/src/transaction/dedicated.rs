@@ -41,7 +41,9 @@ impl DedicatedTransaction {
         let (request, requested) = oneshot::channel();
         let (reply_sender, reply) = oneshot::channel();
         let supervisor = supervise(lease, Arc::clone(&buffer), (commands, received), requested, deadline);
+        let in_flight = pool.context().shutdown.track();
         let task = async {
+            let _in_flight = in_flight;
             let _ = reply_sender.send(supervisor.await);
         };
         (Self { request, reply, deadline }, buffer, task)

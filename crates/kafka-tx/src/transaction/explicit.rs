@@ -17,7 +17,7 @@ use super::spans::{abort_span, commit_span, traced_commit};
 use super::tx::Tx;
 use crate::config::CommitMode;
 use crate::error::Error;
-use crate::producer::GroupCommitter;
+use crate::producer::{GroupCommitter, InFlight};
 use crate::record::SendRange;
 
 /// An open transaction, from [`TransactionManager::begin`](crate::TransactionManager::begin). It derefs to [`Tx`].
@@ -29,6 +29,7 @@ pub struct Transaction {
     committer: KafkaCommitter,
     pub(super) deadline: Deadline,
     _abort_timer: Option<AbortTimer>,
+    in_flight: InFlight,
 }
 
 /// Ends the unit when the transaction is dropped, so that clones of its `Tx` can send no more.
@@ -43,6 +44,10 @@ enum KafkaCommitter {
 impl Transaction {
     pub(crate) async fn begin(options: &TransactionOptions) -> Result<Self, Error> {
         let pool = options.factory.pool()?;
+        let (outer, shutdown) = (Tx::current(), &pool.context().shutdown);
+        // A close waits for the outer transaction, which could not finish if its nested ones were refused.
+        let is_nested = outer.as_ref().is_some_and(|outer| outer.is_open_in(pool.id()));
+        let in_flight = if is_nested { shutdown.track() } else { shutdown.admit()? };
         let timeout = options.effective_timeout(&pool)?;
         let prefix_pool = pool.prefix_pool(options.prefix.as_deref())?;
         let lease = match options.mode {
@@ -62,13 +67,14 @@ impl Transaction {
             }
             None => (KafkaCommitter::Grouped(prefix_pool.group), SendBuffer::new(&pool, None)),
         };
-        let transaction = Self { tx: DiscardOnDrop(buffer.first_tx()), committer, deadline, _abort_timer: None };
+        let transaction =
+            Self { tx: DiscardOnDrop(buffer.first_tx()), committer, deadline, _abort_timer: None, in_flight };
         if !options.resources.is_empty() {
             timeout_at(deadline.at, transaction.enlist(&options.resources, None))
                 .await
                 .map_err(|_| deadline.error())??;
         }
-        if let Some(outer) = Tx::current() {
+        if let Some(outer) = outer {
             transaction.borrow_from(&outer);
             transaction.set_enclosing(&outer);
         }
@@ -127,7 +133,7 @@ impl Transaction {
             Ok(output) => output,
             Err(error) => return self.abort_with(error).await,
         };
-        let Self { tx, committer, deadline, .. } = self;
+        let Self { tx, committer, deadline, in_flight, .. } = self;
         let ending = match committer {
             KafkaCommitter::Dedicated(dedicated) => Either::Left(dedicated.end(TransactionEnd::Commit(None))),
             KafkaCommitter::Grouped(group) => {
@@ -137,7 +143,7 @@ impl Transaction {
                 Either::Right(async { reply?.await.unwrap_or_else(|cause| Err(Error::outcome_unknown(cause))) })
             }
         };
-        run_hooks_after(ending, output.hooks.take(), Completion::of_commit).await
+        run_hooks_after(ending, output.hooks.take(), Completion::of_commit, in_flight).await
     }
 
     /// Aborts, and then runs the hooks. Dropping this future changes nothing.
@@ -165,7 +171,7 @@ impl Transaction {
             KafkaCommitter::Grouped(_) => Either::Right(std::future::ready(Ok(()))),
         };
         let to_completion = move |result: &Result<(), Error>| Completion::of_abort(&reason.map_or(result.clone(), Err));
-        run_hooks_after(ending, hooks, to_completion).instrument(span).await
+        run_hooks_after(ending, hooks, to_completion, self.in_flight).instrument(span).await
     }
 }
 
@@ -175,9 +181,11 @@ async fn run_hooks_after(
     ending: impl Future<Output = Result<(), Error>> + Send + 'static,
     hooks: Option<Box<Hooks>>,
     to_completion: impl FnOnce(&Result<(), Error>) -> Completion + Send + 'static,
+    in_flight: InFlight,
 ) -> Result<(), Error> {
     let Some(mut hooks) = hooks else { return ending.await };
     let task = tokio::spawn(async move {
+        let _in_flight = in_flight;
         let result = ending.await;
         hooks.complete(to_completion(&result)).await;
         result

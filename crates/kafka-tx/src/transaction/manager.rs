@@ -85,7 +85,8 @@ impl TransactionManager {
         self.with_options(|options| options.mode = mode)
     }
 
-    /// A prefix of its own, with a pool of its own, for the transactions that this manager begins.
+    /// A prefix of its own, with a pool of its own, for the transactions that this manager begins. With a
+    /// [`unique_prefix`](crate::KafkaBuilder::unique_prefix), this one is made unique too.
     #[must_use]
     pub fn transaction_id_prefix(&self, prefix: &str) -> Self {
         self.with_options(|options| options.prefix = Some(prefix.into()))

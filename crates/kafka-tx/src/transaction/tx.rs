@@ -277,6 +277,11 @@ impl Tx {
         self.buffer.lock(self.unit_id).is_ok_and(|state| state.rollback_only == Some(RollbackRequester::Owner))
     }
 
+    /// Whether this transaction uses the pool `pool_id`, and has not ended.
+    pub(super) fn is_open_in(&self, pool_id: u64) -> bool {
+        self.buffer.pool_id == pool_id && self.buffer.lock(self.unit_id).is_ok()
+    }
+
     /// The `Tx` for a scope or template that joins this transaction. Fails unless `pool_id` is the pool that it uses.
     pub(crate) fn join(self, pool_id: u64) -> Result<Self, Error> {
         if self.buffer.pool_id == pool_id {

@@ -13,7 +13,8 @@ pub(crate) fn classify(code: Code) -> (ErrorKind, &'static str) {
     match code {
         Code::ProducerFenced | Code::InvalidProducerEpoch | Code::InvalidTxnState => (
             ErrorKind::Fenced,
-            "; most likely another instance runs with the same `transaction_id_prefix`, and each needs its own",
+            "; most likely another instance runs with the same `transaction_id_prefix`, and each needs its own, which \
+             `unique_prefix` makes",
         ),
         // `UnknownProducerId` does not belong here, since it comes from a partition's leader and leaves the transaction
         // open (KIP-360).

@@ -7,6 +7,7 @@ mod proxied_rig;
 mod rig;
 
 mod brokers;
+mod closing;
 mod coordinators;
 mod heartbeats;
 mod late_requests;
@@ -21,4 +22,5 @@ mod replication;
 mod rewinds;
 mod stops;
 mod truncation;
+mod unique_prefixes;
 mod versions;

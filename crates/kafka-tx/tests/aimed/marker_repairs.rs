@@ -35,12 +35,18 @@ async fn broker() -> &'static Broker {
 /// A rig whose only id has ended a transaction with the record "first" and the offset 1, and left both without a marker.
 /// `None` on a release of Kafka that cannot lose markers, where the library does not look for any.
 async fn with_lost_markers(commit: bool) -> Option<ProxiedRig> {
+    with_markers_lost_by(ProxiedRig::builder, commit).await
+}
+
+async fn with_markers_lost_by(instance: fn(&ProxiedRig) -> KafkaBuilder, commit: bool) -> Option<ProxiedRig> {
     let cluster = broker().await.cluster();
     if cluster.transaction_version().await == 0 {
         return None;
     }
     let proxied = ProxiedRig::on(cluster).await.in_version_1();
-    let transaction = proxied.manager(default_timeouts).await.begin().await.unwrap();
+    let kafka = eventually("a connection", async || instance(&proxied).connect().await.ok()).await;
+    let transaction = kafka.transaction_manager().unwrap().begin().await.unwrap();
+    drop(kafka);
     transaction.send(&proxied.dlt, Null, "opens the transaction").unwrap().await.unwrap();
     let unheard = [Api::AddPartitionsToTxn, Api::AddOffsetsToTxn].map(|api| proxied.proxy.on(api).answer(SUCCESS));
     transaction.send(&proxied.output, Null, "first").unwrap().await.unwrap();
@@ -203,20 +209,47 @@ async fn a_restart_finds_an_id_whose_coordinator_was_down_at_first() {
     assert_eq!(proxied.wait_for_outputs(1).await, ["first"]);
 }
 
+async fn with_documented_permissions(rig: &Rig) -> KafkaBuilder {
+    let user = rig.cluster.unique_name("user");
+    rig.cluster.add_scram_user(&user, "password").await;
+    let reads = [(ReadTopic, &rig.input), (ReadGroup, &rig.group)];
+    for (permission, name) in reads.into_iter().chain([(WriteTopic, &rig.output), (WriteTransactionalId, &rig.prefix)])
+    {
+        rig.cluster.allow(&user, permission, name).await;
+    }
+    let builder = rig.builder().bootstrap_servers(broker().await.address_of("LOGIN")).max_cache(1);
+    builder.sasl(Sasl::scram_sha_256(user, "password"))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn markers_that_were_lost_under_a_unique_prefix_are_left_to_the_tool_which_repairs_them() {
+    let unique = |proxied: &ProxiedRig| proxied.builder().unique_prefix(&proxied.prefix);
+    let Some(proxied) = with_markers_lost_by(unique, true).await else { return };
+    let dead = proxied.coordinator_state().await;
+    let successor = unique(&proxied).connect().await.unwrap();
+    proxied.open(&successor.transaction_manager().unwrap(), "next").await.abort().await.unwrap();
+    successor.close().await.unwrap();
+    assert_eq!(proxied.cluster.transactions(&dead.id).await, std::slice::from_ref(&dead));
+
+    let found = blocking_the_output(&Service::new(proxied.builder()).unwrap(), &proxied);
+    assert_eq!(
+        (found.transactional_id.as_ref(), found.state),
+        (Some(&dead.id), BlockingState::MarkerLost { committed: true })
+    );
+    // With the service's own login, the offsets can be reached only through their group.
+    let tool = Service::new(with_documented_permissions(&proxied).await).unwrap();
+    tool.expect_group(&proxied.group);
+    tool.repair(&dead.id).unwrap();
+    assert_eq!(proxied.wait_for_outputs(1).await, ["first"]);
+    proxied.wait_for_offsets(&[1]).await;
+}
+
 #[tokio::test]
 async fn the_documented_permissions_are_enough_to_repair_records_and_offsets() {
     for committed in [true, false] {
         let Some(proxied) = with_lost_markers(committed).await else { return };
-        let (rig, user) = (proxied.rig, proxied.cluster.unique_name("user"));
-        rig.cluster.add_scram_user(&user, "password").await;
-        let reads = [(ReadTopic, &rig.input), (ReadGroup, &rig.group)];
-        for (permission, name) in
-            reads.into_iter().chain([(WriteTopic, &rig.output), (WriteTransactionalId, &rig.prefix)])
-        {
-            rig.cluster.allow(&user, permission, name).await;
-        }
-        let builder = rig.builder().bootstrap_servers(broker().await.address_of("LOGIN")).max_cache(1);
-        let kafka = builder.sasl(Sasl::scram_sha_256(user, "password")).connect().await.unwrap();
+        let rig = proxied.rig;
+        let kafka = with_documented_permissions(rig).await.connect().await.unwrap();
 
         // The listener can read its offset only once that has been decided.
         rig.cluster.write(&rig.input, ["0", "1"].map(Message::new)).await;

@@ -117,17 +117,26 @@ impl Doctor {
 
 fn check_prefix(service: &Service, findings: &mut Findings) -> Result<()> {
     let Some(prefix) = service.prefix() else {
-        let fix = "set spring.kafka.producer.transaction-id-prefix, or run this beside the service's files";
+        let fix = "set kafka-tx.unique-prefix to the service's name, or run this beside the service's files";
         findings.warning("prefix", "no transaction id prefix is set, so nothing would be exactly once", fix);
         return Ok(());
     };
+    if service.has_unique_prefix() {
+        findings.ok("prefix", format!("each instance makes its own, which an ACL for the prefix {prefix:?} covers"));
+        return Ok(());
+    }
+    for warning in service.shared_prefix_warnings() {
+        findings.warning("prefix", warning, "set kafka-tx.unique-prefix=true, unless only one instance ever runs");
+    }
     let fix = "end it with a separator, such as '-'";
     if !service.has_exclusive_ids(prefix)? {
         findings.problem("prefix", format!("{prefix:?} ends in a digit, and its ids can be another instance's"), fix);
     } else if prefix.ends_with(|it: char| it.is_ascii_digit()) {
         findings.warning("prefix", format!("{prefix:?} ends in a digit, so a larger pool would overlap others"), fix);
-    } else {
-        findings.ok("prefix", format!("{prefix:?}, which has to be this instance's alone"));
+    } else if service.shared_prefix_warnings().is_empty() {
+        let message =
+            format!("{prefix:?}, which has to be this instance's alone; if it is not, set kafka-tx.unique-prefix");
+        findings.ok("prefix", message);
     }
     Ok(())
 }

@@ -139,10 +139,7 @@ impl SpringConfig {
         let mut builder = library_keys::bind(&mut binder, "kafka-tx.", builder)?;
 
         let prefix = binder.get("kafka-tx.transaction-id-prefix")?.or(prefix);
-        if let Some(prefix) = prefix.filter(|prefix| prefix.is_random) {
-            let harm = "after a crash, readers then wait for the old run's transactions to time out";
-            binder.warn(&prefix, format_args!("is random, and {harm}: use a stable name, such as the pod's"));
-        }
+        check_prefixes(&mut binder, prefix, &mut builder)?;
         report_unknown_keys(&mut binder)?;
         if binder.found.is_empty() && producer.properties.is_empty() && consumer.properties.is_empty() {
             let file = sources.files.last().ok_or_else(|| working_dir.nothing_found())?;
@@ -159,6 +156,23 @@ impl SpringConfig {
             registry,
         })
     }
+}
+
+/// Notes the prefixes that would not be one instance's alone, or not outlast its restart.
+fn check_prefixes(binder: &mut Binder<'_>, main: Option<Value>, builder: &mut KafkaBuilder) -> Result<(), Error> {
+    if builder.settings.has_unique_prefix || builder.settings.prefix.is_none() {
+        return Ok(());
+    }
+    if let Some(prefix) = main.as_ref().filter(|prefix| prefix.is_random) {
+        let harm = "after a crash, readers then wait for the whole `transaction-timeout`";
+        binder.warn(prefix, format_args!("is random, and {harm}: set `kafka-tx.unique-prefix` to the service's name"));
+    }
+    let template = binder.get("kafka-tx.template.transaction-id-prefix")?;
+    let template = template.or(binder.get("spring.kafka.template.transaction-id-prefix")?);
+    let shared = main.into_iter().chain(template).filter(Value::is_fixed_by_files);
+    let warning = |prefix: Value| prefix.message("is the same for every replica, so they would fence each other");
+    builder.shared_prefix_warnings = shared.map(warning).collect();
+    Ok(())
 }
 
 /// An unknown key of Spring's is a warning, unless it is about security. An unknown key of this library's is an error.

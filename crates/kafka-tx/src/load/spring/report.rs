@@ -68,9 +68,12 @@ pub(super) fn build(
             warnings.push(reason.clone());
         }
     }
+    let shared_prefixes = builder.shared_prefix_warnings.iter();
+    warnings.extend(shared_prefixes.map(|warning| format!("{warning}: set `kafka-tx.unique-prefix=true`")));
     let mut report = json!({
         "active_profiles": sources.profiles,
         "transaction_id_prefix": prefix,
+        "unique_prefix": builder.settings.has_unique_prefix,
         "producer": properties(Role::Producer, &producer),
         "consumer": properties(Role::Consumer, &consumer),
         "template": {

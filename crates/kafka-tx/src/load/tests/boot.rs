@@ -44,7 +44,9 @@ fn every_case_binds_as_boot_bound_it() {
         }
         let report = load(&case).unwrap().report().to_string();
         let mut ours: Value = serde_json::from_str(&uuid.replace_all(&report, "<uuid>")).unwrap();
-        ours.as_object_mut().unwrap().retain(|name, _| !["files", "settings", "warnings"].contains(&name.as_str()));
+        ours.as_object_mut()
+            .unwrap()
+            .retain(|name, _| !["files", "settings", "unique_prefix", "warnings"].contains(&name.as_str()));
         assert_eq!(ours, with_our_differences(boots), "{case:?}");
         assert!(!report.contains("fake"), "{report}");
     }

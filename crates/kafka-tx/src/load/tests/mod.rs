@@ -3,6 +3,7 @@
 mod bad_input;
 mod boot;
 mod deserialising;
+mod prefixes;
 mod saved_files;
 mod sources;
 mod translation;

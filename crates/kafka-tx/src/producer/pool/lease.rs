@@ -6,6 +6,7 @@ use tokio::sync::{OwnedMutexGuard, OwnedSemaphorePermit};
 
 use super::{Opened, Pool};
 use crate::producer::backend::{Health, Producer};
+use crate::producer::context::ProducerContext;
 use crate::producer::session::Session;
 use crate::telemetry::GaugeShare;
 
@@ -26,6 +27,10 @@ impl Lease {
     /// Begins a transaction, which reaches the broker with its first records or offsets.
     pub(crate) fn begin(&mut self) -> Session<'_> {
         Session::new(&mut **self.held.producer, &self.pool.meter)
+    }
+
+    pub(in crate::producer) fn context(&self) -> &ProducerContext {
+        &self.pool.context
     }
 
     pub(in crate::producer) fn health(&self) -> Health {

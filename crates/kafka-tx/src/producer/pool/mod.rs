@@ -1,5 +1,6 @@
 //! The transactional producers under one prefix.
 
+mod close;
 mod lease;
 mod slots;
 mod state;
@@ -7,6 +8,7 @@ mod sweep;
 
 use std::collections::HashSet;
 use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -22,6 +24,7 @@ pub(crate) use self::sweep::may_sweep;
 use super::backend::{Health, SetAside};
 use super::context::ProducerContext;
 use super::meter::PoolMeter;
+use crate::config::unique_prefix::{GROUPED_IDS, GROUPED_TIMEOUT};
 use crate::config::{PoolSize, check_name};
 use crate::error::{Error, ErrorKind};
 
@@ -36,6 +39,10 @@ pub(crate) struct Pool {
     prefix: String,
     naming: Naming,
     limit: Option<usize>,
+    transaction_timeout: Duration,
+    /// Under a unique prefix, the ids for grouped transactions. Those run no user code, so their time-out can be short.
+    grouped_ids: Option<Arc<Pool>>,
+    are_grouped_commits_slow: AtomicBool,
     /// One for each transaction that may be open at once, handed out in order of asking.
     permits: Arc<Semaphore>,
     state: Mutex<State>,
@@ -49,9 +56,9 @@ pub(crate) struct Pool {
 /// How producers get their transactional ids.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Naming {
-    /// `is_exclusive` says that none of the ids can be another instance's.
+    /// `inherits_ids` says that an earlier run may have used the ids, and that none can be another instance's.
     Suffixed {
-        is_exclusive: bool,
+        inherits_ids: bool,
     },
     /// The prefix is the whole id.
     Shared,
@@ -59,42 +66,76 @@ enum Naming {
 }
 
 impl Pool {
-    pub(super) fn new(context: Arc<ProducerContext>, prefix: &str) -> Result<Arc<Self>, Error> {
-        check_name("transaction_id_prefix", prefix)?;
-        let limit = context.settings.pool_limit(prefix);
+    /// `given` is the user's prefix, to which a unique one adds the instance's id.
+    pub(super) fn new(context: Arc<ProducerContext>, given: &str) -> Result<Arc<Self>, Error> {
+        check_name("transaction_id_prefix", given)?;
+        let (settings, prefix) = (&context.settings, context.id_prefix(given));
+        let limit = settings.pool_limit(&prefix);
         let suffixes: Vec<_> =
-            (0..limit.unwrap_or(PoolSize::SMALL)).map(|place| context.suffixes.suffix(prefix, place)).collect();
+            (0..limit.unwrap_or(PoolSize::SMALL)).map(|place| context.suffixes.suffix(&prefix, place)).collect();
         if suffixes.iter().collect::<HashSet<_>>().len() < suffixes.len() {
             return Err(Error::config("the `suffix_strategy` gives two places the same suffix: make them differ"));
         }
-        let is_exclusive = may_sweep(prefix, &suffixes, limit.is_some());
-        Ok(Self::with_naming(context, prefix, limit, Naming::Suffixed { is_exclusive }))
+        let inherits_ids = !settings.has_unique_prefix && may_sweep(&prefix, &suffixes, limit.is_some());
+        let naming = Naming::Suffixed { inherits_ids };
+        // Metrics leave the instance's id out, or every start would make new series.
+        let with_rest =
+            |rest| Self::with_naming(&context, format!("{prefix}{rest}"), &format!("{given}{rest}"), limit, naming);
+        let mut pool = with_rest("");
+        if settings.has_unique_prefix && settings.transaction_timeout > GROUPED_TIMEOUT {
+            let mut grouped_ids = with_rest(GROUPED_IDS);
+            grouped_ids.transaction_timeout = GROUPED_TIMEOUT;
+            pool.grouped_ids = Some(Arc::new(grouped_ids));
+        }
+        Ok(Arc::new(pool))
     }
 
-    /// A pool of one, whose id is shared between instances on purpose. So it is never swept, which would fence them.
+    /// A pool of one, whose id is shared between instances on purpose. So it is never swept, which would fence them, and
+    /// never made unique.
     pub(super) fn with_one_id(context: Arc<ProducerContext>, id: &str) -> Arc<Self> {
-        Self::with_naming(context, id, Some(1), Naming::Shared)
+        Arc::new(Self::with_naming(&context, id.to_owned(), id, Some(1), Naming::Shared))
     }
 
     /// Idempotent producers with no transactions, for listeners that are at least once.
     pub(super) fn without_ids(context: Arc<ProducerContext>) -> Arc<Self> {
-        let limit = context.settings.pool_limit("");
-        Self::with_naming(context, "", limit, Naming::None)
+        Arc::new(Self::with_naming(&context, String::new(), "", context.settings.pool_limit(""), Naming::None))
     }
 
-    fn with_naming(context: Arc<ProducerContext>, prefix: &str, limit: Option<usize>, naming: Naming) -> Arc<Self> {
-        Arc::new(Self {
-            context,
-            meter: PoolMeter::new(prefix, limit),
-            prefix: prefix.to_owned(),
+    fn with_naming(
+        context: &Arc<ProducerContext>,
+        prefix: String,
+        label: &str,
+        limit: Option<usize>,
+        naming: Naming,
+    ) -> Self {
+        Self {
+            context: Arc::clone(context),
+            meter: PoolMeter::new(label, limit),
+            prefix,
             naming,
             limit,
+            transaction_timeout: context.settings.transaction_timeout,
+            grouped_ids: None,
+            are_grouped_commits_slow: AtomicBool::new(false),
             permits: Arc::new(Semaphore::new(limit.unwrap_or(Semaphore::MAX_PERMITS))),
             state: Mutex::new(State::new(limit)),
             changed: Notify::new(),
             chores: Arc::default(),
             sweeper: OnceLock::new(),
-        })
+        }
+    }
+
+    /// The pool with the short time-out, if there is one and the last grouped commit would have fitted into that.
+    pub(super) fn grouped_ids(&self) -> Option<&Arc<Self>> {
+        self.grouped_ids.as_ref().filter(|_| !self.are_grouped_commits_slow.load(Ordering::Relaxed))
+    }
+
+    pub(super) fn note_grouped_commit(&self, took: Duration) {
+        self.are_grouped_commits_slow.store(took >= GROUPED_TIMEOUT, Ordering::Relaxed);
+    }
+
+    fn with_grouped_ids(&self) -> impl Iterator<Item = &Self> {
+        [self].into_iter().chain(self.grouped_ids.as_deref())
     }
 
     /// Initialises the first producer, and keeps it idle. An id that is set aside does not keep a service from starting.
@@ -217,7 +258,8 @@ impl Pool {
     /// For a place that has just been taken, whose producer is therefore not locked.
     fn hold(self: &Arc<Self>, state: &mut State, place: usize, opened: Option<Opened>) -> Option<Held> {
         let producer = state.producers.entry(place).or_insert_with(|| {
-            let producer = self.context.backend.producer(self.id(place).as_deref(), Arc::clone(&self.chores));
+            let (id, chores) = (self.id(place), Arc::clone(&self.chores));
+            let producer = self.context.backend.producer(id.as_deref(), self.transaction_timeout, chores);
             Arc::new(producer.into())
         });
         let producer = Arc::clone(producer).try_lock_owned().ok()?;
@@ -266,8 +308,10 @@ impl Pool {
 
     /// Closes the idle producers now, and the busy ones when they come back.
     pub(super) fn reset(&self) {
-        self.state.lock().resets += 1;
-        self.close_idle(|_, _| true);
+        for pool in self.with_grouped_ids() {
+            pool.state.lock().resets += 1;
+            pool.close_idle(|_, _| true);
+        }
     }
 
     fn close_idle(&self, is_closed: impl Fn(&Idle, Option<Health>) -> bool) {

@@ -29,6 +29,8 @@ pub(super) struct State {
     pub(super) idle: VecDeque<Idle>,
     /// Producers that were opened before the latest reset are not kept.
     pub(super) resets: u64,
+    /// The sweep takes nothing any more, since the ids may be a successor's by now.
+    pub(super) is_closed: bool,
     hot_checkouts: u32,
 }
 
@@ -47,7 +49,14 @@ pub(super) struct Opened {
 
 impl State {
     pub(super) fn new(limit: Option<usize>) -> Self {
-        Self { slots: Slots::new(limit), producers: HashMap::new(), idle: VecDeque::new(), resets: 0, hot_checkouts: 0 }
+        Self {
+            slots: Slots::new(limit),
+            producers: HashMap::new(),
+            idle: VecDeque::new(),
+            resets: 0,
+            is_closed: false,
+            hot_checkouts: 0,
+        }
     }
 
     /// `None` if the place has no producer, or its slot is held.

@@ -51,8 +51,8 @@ pub(super) async fn run(pool: Weak<Pool>, chores: Arc<Notify>) {
 
 /// Has every id recovered that an earlier run may have used.
 async fn find_earlier_ids(weak: &Weak<Pool>) {
-    let is_exclusive = |pool: &Arc<Pool>| pool.naming == Naming::Suffixed { is_exclusive: true };
-    let Some(pool) = weak.upgrade().filter(is_exclusive) else { return };
+    let inherits_ids = |pool: &Arc<Pool>| pool.naming == Naming::Suffixed { inherits_ids: true };
+    let Some(pool) = weak.upgrade().filter(inherits_ids) else { return };
     let (context, prefix) = (Arc::clone(&pool.context), pool.prefix.clone());
     drop(pool);
     let mark_used = async || match context.backend.used_ids(&prefix).await {
@@ -135,6 +135,9 @@ impl Pool {
         self.meter.introduce();
         self.close_idle(|idle, health| idle.since.elapsed() >= MAX_IDLE || health.is_some_and(Health::needs_recovery));
         let mut state = self.state.lock();
+        if state.is_closed {
+            return Vec::new();
+        }
         let places =
             state.producers.keys().copied().filter(|&place| state.health(place).is_some_and(Health::needs_recovery));
         for place in places.collect::<Vec<_>>() {

@@ -45,7 +45,8 @@ impl ProtocolBackend {
 
     #[cfg(feature = "operator")]
     pub(crate) async fn recover(&self, id: &str, goal: super::recovery::Goal) -> Result<(), Error> {
-        let mut producer = ProtocolProducer::new(Arc::clone(&self.0), Some(id), Arc::default());
+        let mut producer =
+            ProtocolProducer::new(Arc::clone(&self.0), Some(id), self.0.transaction_timeout, Arc::default());
         producer.run_recovery(goal, self.0.operation_timeout).await
     }
 }
@@ -59,8 +60,13 @@ impl Backend for ProtocolBackend {
         self.0.client.disconnect();
     }
 
-    fn producer(&self, transactional_id: Option<&str>, needs_recovery: Arc<Notify>) -> Box<dyn Producer> {
-        Box::new(ProtocolProducer::new(Arc::clone(&self.0), transactional_id, needs_recovery))
+    fn producer(
+        &self,
+        transactional_id: Option<&str>,
+        transaction_timeout: Duration,
+        needs_recovery: Arc<Notify>,
+    ) -> Box<dyn Producer> {
+        Box::new(ProtocolProducer::new(Arc::clone(&self.0), transactional_id, transaction_timeout, needs_recovery))
     }
 
     fn plain_producer(&self, client_id: &str) -> Box<dyn PlainProducer> {

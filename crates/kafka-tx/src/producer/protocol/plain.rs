@@ -12,6 +12,7 @@ use super::placement::place;
 use super::shared::Shared;
 use crate::error::{BoxError, Error, ErrorKind};
 use crate::producer::backend::{PlainProducer, Reply};
+use crate::producer::shutdown::InFlight;
 use crate::record::{BufferedRecord, Delivery, SendRange, TopicPartition};
 use crate::wire::{Client, ProduceSettings, TransactionVersion};
 
@@ -32,6 +33,7 @@ struct Waiting {
     record: SendRange,
     reply: oneshot::Sender<Result<Delivery, Error>>,
     _room: OwnedSemaphorePermit,
+    _in_flight: InFlight,
 }
 
 impl Outgoing for Waiting {
@@ -60,7 +62,7 @@ impl ProtocolPlainProducer {
 }
 
 impl PlainProducer for ProtocolPlainProducer {
-    fn send(&self, record: SendRange) -> Reply<'_, Delivery> {
+    fn send(&self, record: SendRange, in_flight: InFlight) -> Reply<'_, Delivery> {
         Box::pin(async move {
             let limit = self.shared.operation_timeout;
             let mut attempts = self.client.attempts(limit);
@@ -71,7 +73,7 @@ impl PlainProducer for ProtocolPlainProducer {
             let placed = place(&self.client, std::slice::from_ref(&record), &mut attempts).await;
             let (partition, _) = placed.map_err(|failure| failure.error)?.pop().ok_or_else(unsent)?;
             let (reply, result) = oneshot::channel();
-            self.submit((partition, Waiting { record, reply, _room }));
+            self.submit((partition, Waiting { record, reply, _room, _in_flight: in_flight }));
             result.await.unwrap_or_else(|cause| Err(may_be_stored(cause)))
         })
     }

@@ -24,6 +24,7 @@ pub(super) struct ProtocolProducer {
     shared: Arc<Shared>,
     client: Client,
     id: Option<StrBytes>,
+    transaction_timeout: Duration,
     /// The producer id and epoch for the next transaction, or why there are none.
     epoch: Result<ProducerEpoch, Health>,
     sequences: Sequences,
@@ -35,11 +36,17 @@ pub(super) struct ProtocolProducer {
 }
 
 impl ProtocolProducer {
-    pub(super) fn new(shared: Arc<Shared>, id: Option<&str>, needs_recovery: Arc<Notify>) -> Self {
+    pub(super) fn new(
+        shared: Arc<Shared>,
+        id: Option<&str>,
+        transaction_timeout: Duration,
+        needs_recovery: Arc<Notify>,
+    ) -> Self {
         Self {
             client: shared.client.clone(),
             shared,
             id: id.map(|id| id.to_owned().into()),
+            transaction_timeout,
             epoch: Err(if id.is_some() { Health::NeedsRecovery } else { Health::NeedsEpoch }),
             sequences: Sequences::default(),
             open: None,
@@ -60,7 +67,7 @@ impl ProtocolProducer {
                     producer.ok_or_else(|| Error::new(ErrorKind::Unavailable, "the producer is not ready"))?;
                 self.check = None;
                 self.history.confirm_markers();
-                OpenTransaction::new(self.client.clone(), self.id.clone(), producer)
+                OpenTransaction::new(self.client.clone(), self.id.clone(), producer, self.transaction_timeout)
             }
         };
         Ok(self.open.insert(open))
@@ -140,7 +147,7 @@ impl ProtocolProducer {
                     matches!(error.kind(), ErrorKind::Fenced | ErrorKind::Unauthorized | ErrorKind::Config);
                 let is_unknown = commit && (attempts.any_in_doubt || !(is_refusal || attempts.has_expired()));
                 let error = open.failed_to(if commit { "commit" } else { "abort" }, error);
-                let error = open.note_failure(&shared, error, attempts.has_expired());
+                let error = open.note_failure(error, attempts.has_expired());
                 if is_unknown {
                     return Err(Error::outcome_unknown(error));
                 }
@@ -188,7 +195,9 @@ impl ProtocolProducer {
         }
         self.check = None;
         let requests = Requests { client: &self.client, id: &id };
-        let taken = Recovery::new(&self.shared, requests, &mut self.history, attempts, goal).run().await;
+        let taken = Recovery::new(&self.shared, requests, &mut self.history, attempts, goal, self.transaction_timeout)
+            .run()
+            .await;
         let action = if takes_id { "initialise" } else { "recover" };
         let taken =
             taken.map_err(|error| error.prefixed(format_args!("producer {:?} could not {action}", id.as_str())))?;

@@ -4,6 +4,7 @@
 //! by asking the coordinator, and so the steps can be cut off anywhere and taken up by another process.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use kafka_protocol::ResponseError as Code;
 
@@ -30,6 +31,8 @@ pub(super) struct Recovery<'a> {
     history: &'a mut History,
     attempts: Attempts,
     goal: Goal,
+    /// What a new epoch's transactions get, unless it is for a repair.
+    transaction_timeout: Duration,
     /// The unconfirmed writes have been repaired once. If they still look undecided, repeating that at once will not help.
     has_repaired: bool,
 }
@@ -69,8 +72,9 @@ impl<'a> Recovery<'a> {
         history: &'a mut History,
         attempts: Attempts,
         goal: Goal,
+        transaction_timeout: Duration,
     ) -> Self {
-        Self { shared, requests, history, attempts, goal, has_repaired: false }
+        Self { shared, requests, history, attempts, goal, transaction_timeout, has_repaired: false }
     }
 
     pub(super) async fn run(mut self) -> Result<Option<ProducerEpoch>, Error> {
@@ -140,7 +144,7 @@ impl<'a> Recovery<'a> {
 
     async fn init(&mut self) -> Result<Step, Error> {
         self.history.release();
-        let timeout = without_note(self.shared.transaction_timeout);
+        let timeout = without_note(self.transaction_timeout);
         // It fails like this if another producer has begun a transaction meanwhile, which this has aborted.
         let producer = self.requests.init_once(timeout, &mut self.attempts).await.inspect_err(|error| {
             if has_code(error, Code::ConcurrentTransactions) {
@@ -171,7 +175,7 @@ impl<'a> Recovery<'a> {
         self.history.needs_new_epoch = true;
         // EndTxn would not fence a producer that is still alive, and that one could commit the rest of its transaction. This
         // answers CONCURRENT_TRANSACTIONS once the abort has begun, so the next step comes after a back-off.
-        self.requests.init_once(without_note(self.shared.transaction_timeout), &mut self.attempts).await.map(drop)
+        self.requests.init_once(without_note(self.transaction_timeout), &mut self.attempts).await.map(drop)
     }
 
     /// Returns true if no marker is missing, and false if it has repaired some and the id has to be looked at again.

@@ -12,6 +12,7 @@ use crate::wire::Client;
 pub(super) struct Shared {
     pub(super) client: Client,
     pub(super) operation_timeout: Duration,
+    /// The setting. A producer of grouped transactions can have a shorter one of its own.
     pub(super) transaction_timeout: Duration,
     pub(super) limits: Arc<TopicLimits>,
     pub(super) watch: MarkerWatch,

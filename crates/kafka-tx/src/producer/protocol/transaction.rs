@@ -1,6 +1,7 @@
 //! One open transaction: what it has sent, and what has become of that.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::HashSet;
 use kafka_protocol::ResponseError;
@@ -27,6 +28,8 @@ pub(super) struct OpenTransaction {
     /// It cannot change within a transaction.
     pub(super) version: TransactionVersion,
     pub(super) began: Instant,
+    /// After this long, the broker aborts it.
+    timeout: Duration,
     /// The partitions and groups that need a marker.
     pub(super) writes: Writes,
     /// The coordinator has said that it knows of the transaction.
@@ -40,7 +43,7 @@ pub(super) struct OpenTransaction {
 }
 
 impl OpenTransaction {
-    pub(super) fn new(client: Client, id: Option<StrBytes>, producer: ProducerEpoch) -> Self {
+    pub(super) fn new(client: Client, id: Option<StrBytes>, producer: ProducerEpoch, timeout: Duration) -> Self {
         let version = if id.is_some() { client.features().transaction_version } else { TransactionVersion::V1 };
         Self {
             client,
@@ -48,6 +51,7 @@ impl OpenTransaction {
             producer,
             version,
             began: Instant::now(),
+            timeout,
             writes: Writes::default(),
             is_registered: false,
             needs_new_epoch: false,
@@ -90,7 +94,7 @@ impl OpenTransaction {
                 if failure.error.kind() == ErrorKind::Fenced {
                     failure.error = self.failed_to("send", failure.error);
                 }
-                Err(CommitError { error: self.note_failure(shared, failure.error, has_timed_out), ..failure })
+                Err(CommitError { error: self.note_failure(failure.error, has_timed_out), ..failure })
             }
         }
     }
@@ -128,7 +132,7 @@ impl OpenTransaction {
         }
         let mut attempts = self.client.attempts(shared.operation_timeout);
         let result = Requests { client: &self.client, id }.add_partitions(self.producer, &new, &mut attempts).await;
-        self.note_registration(shared, result, &attempts, "add partitions to its transaction").map_err(|error| {
+        self.note_registration(result, &attempts, "add partitions to its transaction").map_err(|error| {
             let refused = placed.iter().filter(|(partition, _)| error.topic() == Some(partition.topic()));
             let failed_send_index = refused.flat_map(|(_, records)| records.first()).map(|it| it.index as usize).min();
             if let Some(topic) = error.topic() {
@@ -160,26 +164,20 @@ impl OpenTransaction {
         let mut attempts = client.attempts(shared.operation_timeout);
         if self.version == TransactionVersion::V1 && !self.writes.groups.contains_key(&offsets.group) {
             let result = requests.add_group(self.producer, &offsets.group, &mut attempts).await;
-            self.note_registration(shared, result, &attempts, &action)?;
+            self.note_registration(result, &attempts, &action)?;
             attempts.any_unanswered = false;
         }
         self.writes.note_offsets(offsets);
         let result = requests.commit_offsets(self.producer, offsets, self.version, &mut attempts).await;
         self.has_late_offsets = attempts.any_unanswered;
-        self.note_registration(shared, result, &attempts, &action)
+        self.note_registration(result, &attempts, &action)
     }
 
     /// For a request that registers something with the coordinator, itself or through another broker.
-    fn note_registration(
-        &mut self,
-        shared: &Shared,
-        result: Result<(), Error>,
-        attempts: &Attempts,
-        action: &str,
-    ) -> Result<(), Error> {
+    fn note_registration(&mut self, result: Result<(), Error>, attempts: &Attempts, action: &str) -> Result<(), Error> {
         self.is_registered |= result.is_ok();
         self.needs_new_epoch |= attempts.any_unanswered || (attempts.any_in_doubt && result.is_err());
-        result.map_err(|error| self.note_failure(shared, self.failed_to(action, error), attempts.has_expired()))
+        result.map_err(|error| self.note_failure(self.failed_to(action, error), attempts.has_expired()))
     }
 
     pub(super) fn failed_to(&self, action: &str, error: Error) -> Error {
@@ -187,8 +185,8 @@ impl OpenTransaction {
     }
 
     /// Tells a time-out from the fence that it looks like, and remembers an error that leaves nothing to be done.
-    pub(super) fn note_failure(&mut self, shared: &Shared, error: Error, has_timed_out: bool) -> Error {
-        let limit = shared.transaction_timeout;
+    pub(super) fn note_failure(&mut self, error: Error, has_timed_out: bool) -> Error {
+        let limit = self.timeout;
         let error = if error.kind() == ErrorKind::Fenced && self.began.elapsed() >= limit {
             let message = format!("the broker aborted the transaction after its `transaction_timeout` of {limit:?}");
             Error::new(ErrorKind::TimedOut, message)

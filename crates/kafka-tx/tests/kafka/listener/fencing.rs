@@ -40,7 +40,11 @@ async fn a_fenced_listener_resumes_from_the_committed_offset() {
         rig.write_input(numbers(5..15)).await;
         fence_the_pool(rig, "000005").await;
 
-        assert_fails::<()>(Err(rewound(rig).await), ErrorKind::Fenced, &[&rig.prefix, "transaction_id_prefix"]);
+        assert_fails::<()>(
+            Err(rewound(rig).await),
+            ErrorKind::Fenced,
+            &[&rig.prefix, "transaction_id_prefix", "unique_prefix"],
+        );
         assert_eq!(rig.drained_output().await, numbers(0..15));
         assert!(rig.calls().ends_with(&numbers(5..15)) && rig.calls().starts_with(&numbers(0..6)));
         assert_eq!(rig.committed_values(&rig.dlt).await, NOTHING);

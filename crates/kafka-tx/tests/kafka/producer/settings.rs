@@ -11,7 +11,8 @@ async fn bad_settings_are_refused_by_name() {
     let rig = Rig::new(1).await;
     let with_sasl = || rig.builder().property("security.protocol", "sasl_plaintext");
     let cases: Vec<(KafkaBuilder, &[&str])> = vec![
-        (Kafka::builder(rig.cluster.bootstrap()), &["transaction_id_prefix", "not set"]),
+        (Kafka::builder(rig.cluster.bootstrap()), &["unique_prefix", "transaction_id_prefix", "not set"]),
+        (rig.builder().unique_prefix(" "), &["unique_prefix", "empty"]),
         (Kafka::builder(" ").transaction_id_prefix("p."), &["host:port"]),
         (rig.builder().transaction_id_prefix(""), &["transaction_id_prefix", "empty"]),
         (rig.builder().transaction_id_prefix("pod\r\n"), &["transaction_id_prefix", "line break"]),

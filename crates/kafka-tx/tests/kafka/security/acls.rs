@@ -46,6 +46,31 @@ async fn the_listed_permissions_are_enough_even_when_split_between_two_users() {
 }
 
 #[tokio::test]
+async fn one_prefixed_acl_covers_every_id_of_replicas_with_unique_prefixes() {
+    let secured = SecuredBroker::shared().await;
+    let (rig, name) = (secured.rig().await, secured.broker.cluster().unique_name("billing"));
+    let user = secured.user(&[(WriteTopic, &rig.output), (WriteTransactionalId, &format!("{name}-"))]).await;
+    let builder = secured.builder("LOGIN").sasl(Sasl::scram_sha_512(user, PASSWORD)).unique_prefix(&name);
+    let mut open = Vec::new();
+    for _replica in 0..2 {
+        let manager = builder.clone().connect().await.unwrap().transaction_manager().unwrap();
+        for manager in [manager.transaction_id_prefix(&format!("{name}-own")), manager] {
+            for mode in MODES {
+                let transaction = manager.commit_mode(mode).begin().await.unwrap();
+                transaction.send(&rig.output, Null, "a").unwrap();
+                open.push(transaction);
+            }
+        }
+    }
+    // If any two had one id, the first would have been fenced by now.
+    for transaction in open {
+        transaction.commit().await.unwrap();
+    }
+    assert_eq!((rig.wait_for_outputs(8).await.len(), rig.cluster.transactions(&name).await.len()), (8, 8));
+    assert_refused(builder.unique_prefix(format!("{name}2")).connect(), Unauthorized, &["ACL"]).await;
+}
+
+#[tokio::test]
 async fn a_former_group_that_may_not_be_described_stops_the_start() {
     let secured = SecuredBroker::shared().await;
     let rig = secured.rig().await;
