@@ -97,7 +97,7 @@ async fn close_lets_a_handler_and_an_open_transaction_finish_and_refuses_what_is
     let (started, has_started) = tokio::sync::watch::channel(false);
     let handler = {
         let template = template.clone();
-        move |stop: StopSignal| {
+        move |stop: extract::StopSignal| {
             started.send_replace(true);
             let auditing = audit(template.clone(), "by the handler");
             async move {

@@ -189,7 +189,7 @@ pub struct KafkaBuilder {
     /// Warnings about loaded settings, which are logged on connecting.
     pub(crate) warnings: Vec<String>,
     /// Warnings about loaded prefixes that replicas would share. They are only for the tool, as a lone instance may have one.
-    #[cfg_attr(not(feature = "operator"), allow(dead_code))]
+    #[cfg_attr(not(feature = "operator"), allow(dead_code, reason = "only the tool reads it"))]
     pub(crate) shared_prefix_warnings: Vec<String>,
     pub(crate) suffixes: Arc<dyn SuffixStrategy>,
     pub(crate) observers: Vec<OnEvent>,

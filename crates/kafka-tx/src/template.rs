@@ -63,7 +63,8 @@ impl Template {
     ///
     /// [`NoTransaction`](ErrorKind::NoTransaction) outside a transaction, [`Conflict`](ErrorKind::Conflict) in one of
     /// another factory, and those of [`Tx::send`]. A send without a transaction gives the broker's error, or
-    /// [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) if the record may have been stored.
+    /// [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) if the record may have been stored, or
+    /// [`Closed`](ErrorKind::Closed).
     ///
     /// # Cancellation
     ///

@@ -34,7 +34,7 @@ pub(crate) struct Fence {
     /// A whole transactional id, in place of a prefix; can be repeated
     #[arg(long = "id", value_name = "ID")]
     ids: Vec<String>,
-    /// A group whose offsets may have lost a marker, besides the service's; can be repeated
+    /// A group whose offsets may have lost a marker of these ids; can be repeated
     #[arg(long = "group", value_name = "GROUP")]
     groups: Vec<String>,
     #[command(flatten)]

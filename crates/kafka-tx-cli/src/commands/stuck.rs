@@ -112,7 +112,7 @@ impl State {
 impl Stuck {
     pub(crate) fn run(self, globals: &Globals) -> Result<Exit> {
         let service = Service::new(globals.connection.builder()?)?;
-        self.groups.iter().for_each(|group| service.expect_group(group));
+        self.groups.iter().map(String::as_str).chain(service.group()).for_each(|group| service.expect_group(group));
         let cluster = service.connect()?;
         let topics: Vec<Topic> = match &self.topics[..] {
             // Errors are skipped, since a topic may have been deleted after the listing.

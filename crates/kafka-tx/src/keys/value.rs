@@ -23,7 +23,7 @@ pub(crate) struct Value {
     /// The text comes from a `${random...}` placeholder, so it differs from one start to the next.
     pub(crate) is_random: bool,
     /// A placeholder in it is filled from outside the files, or would be if its name were set there.
-    #[cfg_attr(not(feature = "spring"), allow(dead_code))]
+    #[cfg_attr(not(feature = "spring"), allow(dead_code, reason = "only Spring's files have placeholders"))]
     pub(crate) has_outside_part: bool,
     /// Why the text cannot be used, such as a placeholder that nothing sets. It is reported only if the value is
     /// needed.

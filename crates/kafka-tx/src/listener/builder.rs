@@ -406,7 +406,8 @@ impl<S: Clone + Send + Sync + 'static> ListenerBuilder<S> {
         self.with(|config| config.stall_on_deleted_records = stall)
     }
 
-    /// How long the group waits for a silent member before it moves its partitions. The default is 45 s.
+    /// How long the group waits for a silent member before it moves its partitions. The default is 45 s, or 20 s with a
+    /// [`unique_prefix`](crate::KafkaBuilder::unique_prefix).
     pub fn session_timeout(self, timeout: Duration) -> Self {
         self.with(|config| config.consumer.session_timeout = Some(timeout))
     }

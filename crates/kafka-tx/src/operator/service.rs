@@ -34,9 +34,7 @@ impl Service {
         let (warnings, shared_prefix_warnings) = (builder.warnings.clone(), builder.shared_prefix_warnings.clone());
         let context = Arc::new(block_on(builder.into_context())?);
         let backend = ProtocolBackend::new(&context.settings, None)?;
-        let service = Self { context, backend, listener, warnings, shared_prefix_warnings };
-        service.group().inspect(|group| service.expect_group(group));
-        Ok(service)
+        Ok(Self { context, backend, listener, warnings, shared_prefix_warnings })
     }
 
     pub(super) fn settings(&self) -> &KafkaConfig {
@@ -61,8 +59,8 @@ impl Service {
         &self.shared_prefix_warnings
     }
 
-    /// Has fences and repairs cover the offsets of `group`, as well as those of the service's own group. A client that may not
-    /// write to `__consumer_offsets` can reach a marker that is lost there only through a group's name.
+    /// Has fences and repairs cover the offsets of `group`. A client that may not write to `__consumer_offsets` can reach a
+    /// marker that is lost there only through a group's name.
     pub fn expect_group(&self, group: &str) {
         self.backend.expect_group(group);
     }

@@ -120,6 +120,7 @@ impl TransactionManager {
     /// [`NoProducerAvailable`](ErrorKind::NoProducerAvailable), or why a producer could not be made.
     /// [`Config`](ErrorKind::Config) if the manager's settings are invalid or clash.
     /// [`Unavailable`](ErrorKind::Unavailable) or [`TimedOut`](ErrorKind::TimedOut) if a resource cannot begin.
+    /// [`Closed`](ErrorKind::Closed) after [`Kafka::close`](crate::Kafka::close).
     pub async fn begin(&self) -> Result<Transaction, Error> {
         Transaction::begin(&self.options).await.map(Transaction::with_abort_timer)
     }
