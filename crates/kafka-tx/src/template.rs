@@ -48,7 +48,8 @@ impl Template {
         Self { options: TransactionOptions { mode, ..self.options.clone() }, ..self.clone() }
     }
 
-    /// A prefix of its own, with a pool of its own, for the transactions that this template begins.
+    /// A prefix of its own, with a pool of its own, for the transactions that this template begins. With a
+    /// [`unique_prefix`](crate::KafkaBuilder::unique_prefix), this one is made unique too.
     #[must_use]
     pub fn transaction_id_prefix(&self, prefix: &str) -> Self {
         Self { options: TransactionOptions { prefix: Some(prefix.into()), ..self.options.clone() }, ..self.clone() }
@@ -62,7 +63,8 @@ impl Template {
     ///
     /// [`NoTransaction`](ErrorKind::NoTransaction) outside a transaction, [`Conflict`](ErrorKind::Conflict) in one of
     /// another factory, and those of [`Tx::send`]. A send without a transaction gives the broker's error, or
-    /// [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) if the record may have been stored.
+    /// [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) if the record may have been stored, or
+    /// [`Closed`](ErrorKind::Closed).
     ///
     /// # Cancellation
     ///

@@ -5,6 +5,7 @@ mod checks;
 mod properties;
 mod settings;
 mod subscription;
+pub(crate) mod unique_prefix;
 
 use std::time::{Duration, SystemTime};
 

@@ -5,6 +5,7 @@ use std::fmt;
 use std::pin::pin;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use tokio::sync::oneshot;
 
 use super::consumer_spec::{ListenerSpec, make_static_member_ids_unique};
@@ -34,14 +35,21 @@ impl Listener {
     /// # Errors
     ///
     /// [`Config`](crate::ErrorKind::Config), [`MissingTopic`](crate::ErrorKind::MissingTopic),
-    /// [`Unauthorized`](crate::ErrorKind::Unauthorized) or [`Unavailable`](crate::ErrorKind::Unavailable). No record
-    /// has been handled then.
+    /// [`Unauthorized`](crate::ErrorKind::Unauthorized), [`Unavailable`](crate::ErrorKind::Unavailable) or
+    /// [`Closed`](crate::ErrorKind::Closed). No record has been handled then.
     pub async fn start(self) -> Result<ListenerHandle, Error> {
         let mut specs = Vec::new();
         for listener in self.0? {
             specs.extend(listener.into_consumers().await?);
         }
         make_static_member_ids_unique(&mut specs);
+        let channels = Channels::new(specs.len());
+        let mut running = Vec::new();
+        for spec in &specs {
+            let desired_state = channels.desired_state.clone();
+            let request_stop = move || request_state(&desired_state, DesiredState::Stopped);
+            running.push(spec.producers.context().shutdown.admit_listener(spec.config.stop_timeout, request_stop)?);
+        }
         // Every check is made before any consumer joins its group, so a listener that cannot start causes no rebalance.
         let mut partition_counts = Vec::new();
         for spec in &specs {
@@ -55,9 +63,8 @@ impl Listener {
             consumers.push(ConsumerHandle { subscription, is_main, health: driver.health(), sender: driver.sender() });
             drivers.push(driver);
         }
-        let channels = Channels::new(drivers.len());
-        for (index, driver) in drivers.into_iter().enumerate() {
-            tokio::spawn(driver.run(ControlChannel::new(index, &channels)));
+        for (index, (driver, running)) in drivers.into_iter().zip(running).enumerate() {
+            tokio::spawn(driver.run(ControlChannel::new(index, &channels)).map(|()| drop(running)));
         }
         Ok(ListenerHandle(Arc::new(Controls { channels, consumers })))
     }

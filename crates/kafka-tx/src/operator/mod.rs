@@ -14,7 +14,7 @@ pub use offsets::{CommittedOffset, OffsetMove};
 pub use retries::{FailureTopic, GroupProgress, RetryReader};
 pub use service::Service;
 pub use skipping::SkippedLetter;
-pub use transactions::{BlockingState, BlockingTransaction, UsedIds};
+pub use transactions::{BlockingState, BlockingTransaction, UsedIds, unique_prefix_of};
 
 pub use crate::client::{Broker, ConfigOf, OffsetSpec, Partition, Reader, Scan, TopicInfo as Topic};
 pub use crate::wire::offsets_partition;

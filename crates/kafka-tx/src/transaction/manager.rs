@@ -85,7 +85,8 @@ impl TransactionManager {
         self.with_options(|options| options.mode = mode)
     }
 
-    /// A prefix of its own, with a pool of its own, for the transactions that this manager begins.
+    /// A prefix of its own, with a pool of its own, for the transactions that this manager begins. With a
+    /// [`unique_prefix`](crate::KafkaBuilder::unique_prefix), this one is made unique too.
     #[must_use]
     pub fn transaction_id_prefix(&self, prefix: &str) -> Self {
         self.with_options(|options| options.prefix = Some(prefix.into()))
@@ -119,6 +120,7 @@ impl TransactionManager {
     /// [`NoProducerAvailable`](ErrorKind::NoProducerAvailable), or why a producer could not be made.
     /// [`Config`](ErrorKind::Config) if the manager's settings are invalid or clash.
     /// [`Unavailable`](ErrorKind::Unavailable) or [`TimedOut`](ErrorKind::TimedOut) if a resource cannot begin.
+    /// [`Closed`](ErrorKind::Closed) after [`Kafka::close`](crate::Kafka::close).
     pub async fn begin(&self) -> Result<Transaction, Error> {
         Transaction::begin(&self.options).await.map(Transaction::with_abort_timer)
     }
