@@ -32,21 +32,24 @@ pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>
 }
 
 /// Paces a polling loop and bounds it.
-pub(crate) struct Deadline(Instant);
+pub(crate) struct Deadline {
+    started_at: Instant,
+}
 
 impl Deadline {
     pub(crate) fn start() -> Self {
-        Self(Instant::now() + WAIT_TIMEOUT)
+        Self { started_at: Instant::now() }
     }
 
     pub(crate) fn passed(&self) -> bool {
-        Instant::now() >= self.0
+        self.started_at.elapsed() >= WAIT_TIMEOUT
     }
 
     /// Sleeps briefly, and tells whether there is time for another try.
     #[must_use]
     pub(crate) async fn pause(&self) -> bool {
-        sleep(Duration::from_millis(20)).await;
+        // A try costs several connections, so quick polls in a long wait would take the processors from the broker.
+        sleep((self.started_at.elapsed() / 8).clamp(Duration::from_millis(20), Duration::from_millis(200))).await;
         !self.passed()
     }
 }

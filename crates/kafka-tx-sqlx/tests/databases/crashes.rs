@@ -94,7 +94,8 @@ enum Commits {
 
 impl Commits {
     fn set(self, listener: ListenerBuilder) -> ListenerBuilder {
-        let listener = listener.static_member("a");
+        // After these kills the crash guard would run records one at a time, and also hold up the other tests' listeners.
+        let listener = listener.static_member("a").crash_guard(None);
         match self {
             Self::Each => listener,
             Self::Shared(order) => listener.shared_database_commits(true).order(order).concurrency(2),
@@ -206,7 +207,8 @@ async fn zombie<DB: TestBackend>(fixture: &'static Fixture<DB>) {
     };
     let listener =
         fixture.listener(&fixture.builder("zombie").connect().await.unwrap()).property("max.poll.interval.ms", "2000");
-    let listener = listener.journal(journal).on_event(freeze).run(handler).start().await.unwrap();
+    // The crash guard's commit would make it prune, and the notes would no longer be of the record alone.
+    let listener = listener.crash_guard(None).journal(journal).on_event(freeze).run(handler).start().await.unwrap();
     fixture.wait_for_note("begin").await;
     // Dropping the handle announces `Stopping`, at which the observer above blocks the listener's task.
     drop(listener);

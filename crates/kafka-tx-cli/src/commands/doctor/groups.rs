@@ -25,7 +25,8 @@ pub(super) fn check_offsets(cluster: &Cluster, group: &str, findings: &mut Findi
         Some((name, at)) => findings.problem(
             "group",
             format!("{group} is at offset {at} of {name}, which that partition does not have"),
-            "records were deleted unread: raise the topic's retention.ms, and see `kafka-tx lag`",
+            "records were deleted unread: raise the topic's retention.ms, see `kafka-tx lag`, and choose where to go on \
+             with `kafka-tx seek`",
         ),
         None => findings.ok("group", format!("{group} has offsets in {}", count(offsets.len(), "partition"))),
     }

@@ -117,7 +117,13 @@ impl Cluster {
     async fn try_transactions(&self, prefix: &str) -> Result<Vec<TransactionInfo>> {
         let mut found = Vec::new();
         for broker in self.brokers().await? {
-            let listing = send_request(&broker, 0, &ListTransactionsRequest::default()).await?;
+            // A broker that many tests share has thousands of ids. Only from Kafka 4.1 on can it filter them (KIP-1152).
+            let pattern = Some(text(&format!(r"\Q{}\E.*", prefix.replace(r"\E", r"\E\\E\Q"))));
+            let request = ListTransactionsRequest::default().with_transactional_id_pattern(pattern);
+            let listing = match send_request(&broker, 2, &request).await {
+                Ok(listing) => listing,
+                Err(_) => send_request(&broker, 0, &ListTransactionsRequest::default()).await?,
+            };
             check_error_code(listing.error_code)?;
             for listed in listing.transaction_states {
                 if listed.transactional_id.starts_with(prefix) {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Scheduler;
+use crate::config::MAX_DURATION;
 use crate::listener::engine::ids::AssignmentId;
 use crate::listener::engine::job::Job;
 use crate::listener::engine::partition::Partitions;
@@ -20,13 +21,18 @@ const MARK_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a suspect whose mark could not be stored lets other records run.
 const BACKOFF_AFTER_MARK_TIMEOUT: Duration = Duration::from_secs(15);
 
+/// How long the process's other jobs get to end. One of them may be waiting for a record that the suspect holds back, so
+/// after that all may run for a moment. The next wait is twice as long, so that a slow handler cannot starve the suspect.
+pub(super) const FIRST_WAIT_FOR_OTHER_JOBS: Duration = Duration::from_secs(5);
+const BACKOFF_AFTER_WAIT_FOR_OTHER_JOBS: Duration = Duration::from_secs(1);
+
 pub(super) struct Suspect {
     partition: AssignmentId,
     phase: Phase,
 }
 
 enum Phase {
-    WaitingForOtherJobs(Job),
+    WaitingForOtherJobs { job: Job, deadline: Instant },
     StoringMark { job: Job, deadline: Instant },
     Running { is_recovery: bool },
     ReplacingMark { deadline: Instant },
@@ -37,7 +43,7 @@ impl Suspect {
     #[cfg(test)]
     pub(super) fn waiting_job(&self) -> Option<&Job> {
         match &self.phase {
-            Phase::WaitingForOtherJobs(job) | Phase::StoringMark { job, .. } => Some(job),
+            Phase::WaitingForOtherJobs { job, .. } | Phase::StoringMark { job, .. } => Some(job),
             Phase::Running { .. } | Phase::ReplacingMark { .. } => None,
         }
     }
@@ -54,7 +60,8 @@ impl Scheduler {
         if job.recover.is_none() {
             self.give_up_after_enough_crashes(&mut job, partitions, step);
         }
-        self.suspect = Some(Suspect { partition, phase: Phase::WaitingForOtherJobs(job) });
+        let deadline = step.now() + self.wait_for_other_jobs;
+        self.suspect = Some(Suspect { partition, phase: Phase::WaitingForOtherJobs { job, deadline } });
     }
 
     /// Makes the job a recovery, if its record has killed the process often enough.
@@ -97,7 +104,7 @@ impl Scheduler {
         let guard = partition.crash_guard_mut();
         let deadline = step.now() + MARK_TIMEOUT;
         let phase = match phase {
-            Phase::WaitingForOtherJobs(job) | Phase::StoringMark { job, .. } if !may_start => {
+            Phase::WaitingForOtherJobs { job, .. } | Phase::StoringMark { job, .. } if !may_start => {
                 guard.set_running(false);
                 match is_draining {
                     true => partition.end_drain_at(job.records[0].seq),
@@ -105,9 +112,14 @@ impl Scheduler {
                 }
                 Phase::ReplacingMark { deadline }
             }
-            Phase::WaitingForOtherJobs(job) if self.gate.reserve_or_schedule_wake(step) && is_idle => {
+            Phase::WaitingForOtherJobs { job, .. } if self.gate.reserve_or_schedule_wake(step) && is_idle => {
+                self.wait_for_other_jobs = FIRST_WAIT_FOR_OTHER_JOBS;
                 guard.set_running(true);
                 Phase::StoringMark { job, deadline }
+            }
+            Phase::WaitingForOtherJobs { job, deadline } if step.is_due_or_schedule_wake(deadline) => {
+                self.wait_for_other_jobs = (2 * self.wait_for_other_jobs).min(MAX_DURATION);
+                return self.queue.push_after(BACKOFF_AFTER_WAIT_FOR_OTHER_JOBS, job, step);
             }
             Phase::StoringMark { job, .. } if !guard.has_mark_to_store() && !is_committing => {
                 let is_recovery = job.recover.is_some();
@@ -117,7 +129,6 @@ impl Scheduler {
             }
             Phase::StoringMark { job, deadline } if step.is_due_or_schedule_wake(deadline) => {
                 guard.set_running(false);
-                step.wake_at(step.now() + BACKOFF_AFTER_MARK_TIMEOUT);
                 return self.queue.push_after(BACKOFF_AFTER_MARK_TIMEOUT, job, step);
             }
             Phase::Running { is_recovery } if is_idle => {

@@ -8,9 +8,9 @@ mod outage;
 mod queue;
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use self::isolation::Suspect;
+use self::isolation::{FIRST_WAIT_FOR_OTHER_JOBS, Suspect};
 use self::job_builder::JobBuilder;
 use self::outage::Outage;
 use self::queue::JobQueue;
@@ -39,6 +39,7 @@ pub(super) struct Scheduler {
     outage: Option<Outage>,
     /// While a record runs alone, or is about to, no other job starts.
     suspect: Option<Suspect>,
+    wait_for_other_jobs: Duration,
     gate: IsolationGate,
     /// Whether the handler has succeeded since the partitions' crash guards were last told.
     has_new_success: bool,
@@ -62,6 +63,7 @@ impl Scheduler {
             queue: JobQueue::default(),
             outage: None,
             suspect: None,
+            wait_for_other_jobs: FIRST_WAIT_FOR_OTHER_JOBS,
             gate,
             has_new_success: false,
         }

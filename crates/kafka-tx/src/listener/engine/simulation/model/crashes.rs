@@ -75,6 +75,23 @@ impl Simulation {
         (0..PARTITIONS).map(|partition| self.visible.get(&partition).map_or(0, Vec::len)).sum()
     }
 
+    /// Crashes until the next records are suspects, and then gives the other listener a job that ends only when it has been
+    /// allowed to start a second one, as if it waited for that. Returns when it has.
+    pub(in crate::listener::engine::simulation) fn run_beside_a_job_that_waits_for_another(&mut self) {
+        self.recovered_after(2);
+        self.other_listener.start_or_finish_a_job(self.now);
+        let mut second = IsolationGate::new(Arc::clone(&self.process));
+        let mut was_held_back = false;
+        self.run_until(|simulation| {
+            simulation.assign();
+            let may_start = second.enter_or_schedule_wake(&mut Step::new(simulation.now));
+            second.leave();
+            was_held_back |= !may_start;
+            was_held_back && may_start
+        });
+        self.other_listener.finish_its_job();
+    }
+
     /// Whether an owner that came now would count a crash.
     pub(in crate::listener::engine::simulation) fn has_mark_of_running_records(&self) -> bool {
         self.marks.values().any(|mark| mark.running_in.is_some())
