@@ -22,7 +22,7 @@ async fn a_record_is_skipped_once_and_its_letter_can_be_replayed_or_skipped_in_t
     );
     not_next.assert_exit(2, &["is at offset 2, not 3"]);
     assert!(!unchecked.assert_exit(4, &["--database-url", "--no-journal"]).err.contains('\x1b'));
-    skip("TOPIC --offset 2 --group GROUP --reason hangs").await.assert_exit(0, &["Skipped"]);
+    skip("TOPIC --offset 2 --group GROUP --reason hangs").await.assert_exit(0, &["has no offset", "Skipped"]);
     cluster.wait_for_offsets(group, topic, &[3, 0]).await;
     cluster.wait_for_committed(dlt, 1).await;
 

@@ -31,7 +31,8 @@ pub enum ErrorKind {
     /// The call does not fit the transaction that is under way.
     Conflict,
     /// Of Kafka and the [resources](crate::Resource) in a transaction, one committed, or may have, and another did not.
-    /// [`Error::sides`](crate::Error::sides) says which.
+    /// [`Error::sides`](crate::Error::sides) says which. Also a [seek](crate::ListenerHandle::seek) that has moved only
+    /// some of several listeners.
     PartlyCommitted,
     /// A listener stopped at a record that it could not handle, as its [`Stop`](crate::Stop) recoverer asks.
     RecordFailed,

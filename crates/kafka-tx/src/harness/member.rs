@@ -99,8 +99,8 @@ impl GroupMember for MemoryMember {
         Box::pin(ready(Ok(partitions.iter().map(|name| self.start_position(name)).collect())))
     }
 
-    fn check_seek(&self, partitions: Vec<TopicPartition>, to: SeekTo) -> Response<()> {
-        Box::pin(ready(self.moves(partitions, to).map(drop)))
+    fn find_offsets(&self, partitions: Vec<TopicPartition>, to: SeekTo) -> Response<Vec<i64>> {
+        Box::pin(ready(self.moves(partitions, to).map(|moves| moves.iter().map(|it| it.to).collect())))
     }
 
     fn plan_move(&self, partitions: Vec<TopicPartition>, to: SeekTo) -> Response<PlannedMove> {

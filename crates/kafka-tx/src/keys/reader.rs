@@ -33,8 +33,11 @@ pub(crate) fn offset_reset(value: &Value) -> Result<OffsetReset, Error> {
         return value.with_text(duration).duration().map(OffsetReset::Ago);
     }
     let words = [("earliest", OffsetReset::Earliest), ("latest", OffsetReset::Latest), ("none", OffsetReset::None)];
-    let time = || value.unquoted().parse::<jiff::Timestamp>().ok().map(|time| OffsetReset::Time(time.into()));
-    let forms = "earliest, latest, none, by_duration:PT6H, or a time with its zone such as 2026-03-01T14:00Z";
+    let time = || {
+        let time = value.unquoted().parse().ok().filter(|&time| time <= jiff::Timestamp::now());
+        time.map(|time: jiff::Timestamp| OffsetReset::Time(time.into()))
+    };
+    let forms = "earliest, latest, none, by_duration:PT6H, or a past time with its zone such as 2026-03-01T14:00Z";
     value.choice(&words).ok().or_else(time).ok_or_else(|| value.expected(format_args!("one of {forms}")))
 }
 

@@ -127,9 +127,13 @@ impl ConsumerHandle {
     ) -> Result<Reply, Error> {
         let (reply, answer) = oneshot::channel();
         self.sender.send(event(SeekRequest { partitions, to, reply }));
-        let message = "the listener has stopped, so no offset has been moved. Use `kafka-tx seek` for a stopped group";
-        answer.await.unwrap_or_else(|_| Err(Error::new(ErrorKind::Rebalanced, message)))
+        answer.await.unwrap_or_else(|_| Err(stopped_before_seek()))
     }
+}
+
+fn stopped_before_seek() -> Error {
+    let message = "the listener has stopped, so no offset has been moved. Use `kafka-tx seek` for a stopped group";
+    Error::new(ErrorKind::Rebalanced, message)
 }
 
 impl ListenerHandle {
@@ -193,6 +197,11 @@ impl ListenerHandle {
 
     /// Like [`pause_topic`](Self::pause_topic), for one partition, whether or not it is assigned now. Its errors are the same.
     pub fn pause_partition(&self, topic: &str, partition: i32) -> Result<(), Error> {
+        if partition < 0 {
+            return Err(Error::config(format!(
+                "there is no partition {partition}: give 0 or more, or use `pause_topic`"
+            )));
+        }
         self.change_pauses(topic, |paused| _ = paused.partitions.insert(TopicPartition::new(topic, partition)))
     }
 
@@ -229,6 +238,8 @@ impl ListenerHandle {
     ///   [`journal`](crate::ListenerBuilder::journal) would be moved back, or past a record whose sends have not committed.
     /// - [`Rebalanced`](ErrorKind::Rebalanced) if this instance has no such partition, or loses one meanwhile.
     /// - Those of a commit. Only after [`OutcomeUnknown`](ErrorKind::OutcomeUnknown) can the offsets have moved.
+    /// - [`PartlyCommitted`](ErrorKind::PartlyCommitted) if one of several joined listeners has moved and a later one has
+    ///   failed. It names the partitions that have moved.
     pub async fn seek(&self, to: SeekTo) -> Result<Vec<MovedOffset>, Error> {
         self.seek_where("any partition", to, |consumer, _| consumer.is_main).await
     }
@@ -253,6 +264,9 @@ impl ListenerHandle {
         is_chosen: impl Fn(&ConsumerHandle, &TopicPartition) -> bool,
     ) -> Result<Vec<MovedOffset>, Error> {
         to.unix_millis()?;
+        if matches!(self.status(), Status::Stopping | Status::Stopped(_)) {
+            return Err(stopped_before_seek());
+        }
         let assignments = self.0.channels.assignments.lock().clone();
         let mut chosen = Vec::new();
         for (consumer, assignment) in self.0.consumers.iter().zip(assignments) {
@@ -267,9 +281,17 @@ impl ListenerHandle {
         for (consumer, partitions) in &chosen {
             consumer.ask(DriverEvent::CheckSeek, partitions.clone(), to).await?;
         }
-        let mut moves = Vec::new();
+        let mut moves = Vec::<MovedOffset>::new();
         for (consumer, partitions) in chosen {
-            moves.extend(consumer.ask(DriverEvent::Seek, partitions, to).await?);
+            match consumer.ask(DriverEvent::Seek, partitions, to).await {
+                Ok(more) => moves.extend(more),
+                Err(error) if moves.is_empty() => return Err(error),
+                Err(error) => {
+                    let moved = Vec::from_iter(moves.iter().map(|it| it.partition.to_string())).join(", ");
+                    let message = format!("the seek has moved {moved}, and then failed in another listener");
+                    return Err(Error::caused_by(ErrorKind::PartlyCommitted, message, error));
+                }
+            }
         }
         Ok(moves)
     }
@@ -277,7 +299,7 @@ impl ListenerHandle {
     /// Starts no more records, cuts back-offs short, commits what finishes within the
     /// [`stop_timeout`](crate::ListenerBuilder::stop_timeout), and cancels the rest. With
     /// [`Order::Key`](crate::Order::Key), a record still starts if a later one has, whose work could not commit without
-    /// it.
+    /// it, unless the rate limit or a pause holds it back.
     ///
     /// The stop begins with this call, and goes on if the future is dropped. Errors are those of
     /// [`stopped`](Self::stopped).

@@ -105,9 +105,12 @@ impl DriverHealth {
     fn health(&self, status: &Status) -> Health {
         let LastReport { overdue_at, readiness } = *self.state.lock();
         let stalls = if let Status::Stalled(stalls) = status { &stalls[..] } else { &[] };
-        // All instances may pause at once, and their other endpoints must stay in service.
-        let listener_stall = stalls.iter().find(|stall| stall.partition.is_none() && stall.kind != StallKind::Pause);
-        let blocking_stall = listener_stall.or(stalls.first().filter(|_| readiness.is_every_partition_stalled));
+        // All instances may pause or run suspects at once, and their other endpoints must stay in service.
+        let listener_stall = stalls
+            .iter()
+            .find(|stall| stall.partition.is_none() && !matches!(stall.kind, StallKind::Pause | StallKind::CrashGuard));
+        let partition_stall = stalls.iter().find(|stall| stall.partition.is_some());
+        let blocking_stall = listener_stall.or(partition_stall.filter(|_| readiness.is_every_partition_stalled));
         let reason = |problem: &str| format!("listener {:?} {problem}", self.group);
         match (status, blocking_stall) {
             (Status::Stopped(Some(error)), _) => Health::dead(reason(&format!("has failed ({:?})", error.kind()))),

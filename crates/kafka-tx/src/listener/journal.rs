@@ -14,7 +14,6 @@ use parking_lot::Mutex;
 
 use super::commands;
 use super::event::ListenerEvent;
-use super::seek::MovedOffset;
 use crate::error::{BoxError, Error, ErrorKind, Failure};
 use crate::record::{EncodedRecord, Position, Record, TopicPartition};
 use crate::telemetry::warn_bounded;
@@ -146,25 +145,25 @@ impl JournalClient {
         let message = format!(
             "the journal of {name} in the group {:?} {problem}. An instance that has just lost the partition sees this \
              for a moment. If it lasts, the topic was recreated or truncated, or the group's offsets were moved back: \
-             reset the journal with `kafka-tx journal reset` to handle that topic's records afresh, or go forward again \
-             with `kafka-tx seek`. But if another Kafka cluster has a group and a topic with these names in this \
-             database, give this one a journal namespace instead",
-            self.group
+             to reset the journal and have those records handled afresh, {} with the database's URL. But if another \
+             Kafka cluster has a group and a topic with these names in this database, give this one a journal namespace \
+             instead",
+            self.group,
+            commands::seek(&self.group, name, &format!("--to-offset {} --reset-journal", record.offset()))
         );
         Error::config(message).in_partition(name.topic(), name.partition()).at_offset(record.offset()).into()
     }
 
     /// Refuses a seek that would make the journal and the group's offset disagree.
-    pub(super) async fn check_move(&self, MovedOffset { partition, from, to }: &MovedOffset) -> Result<(), Error> {
-        let from = from.unwrap_or(0);
-        let page = self.journal.read_boxed(self.key(partition), from.min(*to)..=*to).await;
+    pub(super) async fn check_move(&self, partition: &TopicPartition, from: i64, to: i64) -> Result<(), Error> {
+        let page = self.journal.read_boxed(self.key(partition), from.min(to)..=to).await;
         let page = page.map_err(|cause| Error::caused_by(ErrorKind::Unavailable, "cannot read the journal", cause))?;
-        let passed_over = page.entries.iter().map(|entry| entry.offset).filter(|offset| offset < to).min();
-        let message = if *to < from.max(page.floor) {
+        let passed_over = page.entries.iter().map(|entry| entry.offset).filter(|&offset| offset < to).min();
+        let message = if to < from.max(page.floor) {
             format!(
                 "the journal keeps the rows of {partition}'s records from being written twice, so a running listener \
                  cannot go back to offset {to}. To reset the journal too, {}",
-                commands::seek(&self.group, partition, &format!("--to-offset {to}"))
+                commands::seek(&self.group, partition, &format!("--to-offset {to} --reset-journal"))
             )
         } else if let Some(offset) = passed_over {
             format!(
@@ -174,7 +173,7 @@ impl JournalClient {
         } else {
             return Ok(());
         };
-        Err(Error::config(message).in_partition(partition.topic(), partition.partition()).at_offset(*to))
+        Err(Error::config(message).in_partition(partition.topic(), partition.partition()).at_offset(to))
     }
 
     /// Adds `records` to the journal in `tx`'s database transaction. The first record's entry carries the sends of all

@@ -86,6 +86,9 @@ pub enum StallKind {
     /// One record has been in its handler, or between attempts, for [a long time](crate::ListenerBuilder::slow_record_after).
     /// The listener stays ready.
     SlowRecord,
+    /// The [crash guard](crate::ListenerBuilder::crash_guard) of one of the process's listeners is running records alone.
+    /// The listener stays ready.
+    CrashGuard,
 }
 
 impl Stall {

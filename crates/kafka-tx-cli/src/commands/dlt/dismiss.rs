@@ -67,7 +67,8 @@ impl Dismiss {
         if !self.dry_run && planned > 0 {
             let (topic, brokers) = (safe(&self.topic), safe(service.bootstrap_servers()));
             let letters = count(planned, "letter");
-            let plan = format!("{letters} in {topic} on {brokers} will no longer wait, and no replay will send them.");
+            let plan =
+                format!("{letters} in {topic} on {brokers} will no longer wait, nor be replayed without --dismissed.");
             self.confirmation.require(plan, &format!("Dismiss {letters}?"))?;
             let mut positions = chosen.iter().peekable();
             while result.is_ok() && positions.peek().is_some() {

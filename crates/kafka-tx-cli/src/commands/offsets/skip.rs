@@ -100,6 +100,10 @@ impl Skip {
                 return Ok(Exit::Done);
             }
         };
+        if from.offset.is_none() {
+            let name = &group.name;
+            output::warning(&format!("the group {name:?} has no offset in {}: check its name", from.partition));
+        }
         let letter = self.letter(&group, &record)?;
         let to_move = OffsetMove { from, to: record.offset() + 1 };
         let effects = self.journal.effects(&group, &[(&to_move, false)]).await?;

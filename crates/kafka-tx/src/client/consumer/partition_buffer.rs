@@ -230,18 +230,17 @@ impl PartitionBuffer {
 fn read_error(message: &Message, code: RDKafkaRespErr) -> Error {
     let offset = message.raw().offset;
     let code = Code::from(code);
-    let recovery_action = "To skip it, stop the group and move its offset past it with `kafka-tx seek --to-offset`";
     let reason = match code {
         Code::AutoOffsetReset => {
             format!("the partition's leader rejects the offset that the consumer has reached: {}", message.reason())
         }
         Code::BadMessage if message.raw().err == OK => format!(
             "the record at offset {offset} has more than the 100,000 headers that the client can read, or malformed \
-                 ones. {recovery_action}"
+                 ones"
         ),
         Code::BadCompression => format!(
             "the batch at offset {offset} cannot be unpacked: it is corrupt, or unpacks to more than the consumer \
-                 property `receive.message.max.bytes`, which is 100 MB unless you raise it. {recovery_action}"
+                 property `receive.message.max.bytes`, which is 100 MB unless you raise it"
         ),
         _ => return errors::from_code(code, &format!("cannot read at offset {offset}"), message.reason()),
     };

@@ -83,9 +83,9 @@ impl GroupMember for KafkaMember {
         blocking(move || start_offsets.seek_to_committed(&*get_consumer()?, &partitions))
     }
 
-    fn check_seek(&self, partitions: Vec<TopicPartition>, to: SeekTo) -> Response<()> {
+    fn find_offsets(&self, partitions: Vec<TopicPartition>, to: SeekTo) -> Response<Vec<i64>> {
         let consumer = self.consumer.current();
-        blocking(move || find_positions(&*consumer?, &partitions, to).map(drop))
+        blocking(move || Ok(find_positions(&*consumer?, &partitions, to)?.iter().map(|it| it.offset).collect()))
     }
 
     fn plan_move(&self, partitions: Vec<TopicPartition>, to: SeekTo) -> Response<PlannedMove> {

@@ -71,8 +71,8 @@ pub(crate) trait GroupMember: Send {
     /// longer in the log, it chooses another position or fails.
     fn seek_to_committed(&self, partitions: Vec<TopicPartition>) -> Response<Vec<Result<StartPosition, Error>>>;
 
-    /// Fails if one of the partitions has no such position.
-    fn check_seek(&self, partitions: Vec<TopicPartition>, to: SeekTo) -> Response<()>;
+    /// The offset that `to` stands for in each partition, in order. Fails if one of them has none.
+    fn find_offsets(&self, partitions: Vec<TopicPartition>, to: SeekTo) -> Response<Vec<i64>>;
 
     /// Finds the offsets that a seek leads to. It moves nothing.
     fn plan_move(&self, partitions: Vec<TopicPartition>, to: SeekTo) -> Response<PlannedMove>;

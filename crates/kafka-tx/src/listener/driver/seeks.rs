@@ -8,7 +8,7 @@ use crate::listener::cluster::PlannedMove;
 use crate::listener::driver_event::{DriverEvent, SeekRequest};
 use crate::listener::engine::MoveId;
 use crate::listener::event::{ListenerEvent, ResetCause};
-use crate::listener::seek::MovedOffset;
+use crate::listener::seek::{MovedOffset, SeekTo};
 
 impl Driver {
     pub(super) fn on_seek_requested(&mut self, request: SeekRequest) {
@@ -33,7 +33,7 @@ impl Driver {
             let PlannedMove { moves, offsets } = plan.await?;
             if let Some(journal) = &context.journal {
                 for moved in &moves {
-                    journal.check_move(moved).await?;
+                    journal.check_move(&moved.partition, moved.from.unwrap_or(0), moved.to).await?;
                 }
             }
             context.producer.commit(Vec::new(), offsets, None).await.map_err(|failure| failure.error)?;
@@ -54,7 +54,18 @@ impl Driver {
     }
 
     pub(super) fn check_seek(&self, SeekRequest { partitions, to, reply }: SeekRequest<()>) {
-        let check = self.member.check_seek(partitions, to);
+        let offsets = self.member.find_offsets(partitions.clone(), to);
+        // The end is never a step back, although records that are handled meanwhile could make it look like one.
+        let journal = self.context.journal.clone().filter(|_| to != SeekTo::End);
+        let check = async move {
+            for (partition, offset) in partitions.iter().zip(offsets.await?) {
+                if let Some(journal) = &journal {
+                    // The group's offset is still moving, so only the journal's floor is compared here.
+                    journal.check_move(partition, offset, offset).await?;
+                }
+            }
+            Ok(())
+        };
         tokio::spawn(async move { reply.send(check.await) });
     }
 }

@@ -280,7 +280,7 @@ impl Engine {
 
     pub(super) fn on_fetched(&mut self, id: AssignmentId, fetched: Fetched) {
         let Some(partition) = self.partitions.get_mut(id).filter(|partition| partition.may_read()) else { return };
-        if let Err(error) = partition.on_fetched(fetched) {
+        if let Err(error) = partition.on_fetched(fetched, &self.config.consumer.group) {
             self.on_consumer_error(error);
         }
     }
@@ -392,7 +392,10 @@ impl Engine {
     }
 
     pub(super) fn readiness(&self) -> Readiness {
-        self.connectivity.readiness(&self.partitions)
+        let mut readiness = self.connectivity.readiness(&self.partitions);
+        // Dead letters that wait are no reason to take the service out of its load balancer, or to halt its rollout.
+        readiness.is_every_partition_stalled &= !self.config.reads_dead_letters;
+        readiness
     }
 
     /// It is computed from the current state each time, so a stall cannot outlive its cause.
@@ -413,6 +416,11 @@ impl Engine {
         }
         let pause = self.scheduler.pause_reason(self.step.now());
         stalls.extend(pause.map(|reason| Stall::new(StallKind::Pause, None, reason)));
+        if self.scheduler.is_process_isolating() {
+            let reason = "the process has died repeatedly, so the records that may have caused that are run one at a time. \
+                          The other records of all its listeners wait for about half of that time";
+            stalls.push(Stall::new(StallKind::CrashGuard, None, reason.to_owned()));
+        }
         stalls.extend(self.connectivity.topic_stalls());
         // What holds the whole listener up explains its slow records too.
         let reports_slow_records = stalls.is_empty();

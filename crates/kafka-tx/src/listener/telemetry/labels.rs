@@ -32,5 +32,6 @@ label_values! {
         Commit => "commit",
         Pause => "pause",
         SlowRecord => "slow_record",
+        CrashGuard => "crash_guard",
     }
 }

@@ -83,8 +83,8 @@ impl EventLog {
             ),
             ListenerEvent::Crashed { partition, offset, times_alone } => tracing::error!(
                 target: TARGET, group, %partition, offset, times = times_alone,
-                "the process has died while this record alone was running; if that goes on, the crash guard gives it to \
-                 the recoverer. To go on without it now, {}",
+                "the process has died while this record alone was running. The crash guard gives up on it after enough \
+                 such deaths; if they do not end, {}",
                 commands::skip(group, partition, *offset)
             ),
             ListenerEvent::Status(status) => self.write_status(group, status),

@@ -173,6 +173,7 @@ async fn a_dead_letter_handler_that_keeps_failing_waits_and_names_the_way_out() 
     let command = format!("`kafka-tx skip {} --partition 0 --group {}-dlt --offset 0`", rig.dlt, rig.group);
     wait_for_stall_saying(&listener, StallKind::Handler, &command).await;
     rig.wait_for_calls("alert", 8).await;
+    kafka_tx_test::eventually("readiness", async || listener.health().is_ready().then_some(())).await;
 
     rig.signal("mended");
     assert_eq!(rig.wait_for_outputs(1).await, ["alert"]);

@@ -147,7 +147,7 @@ impl AssignedPartition {
 
     /// `retry_at` is given the number of consecutive failures.
     pub(in crate::listener::engine) fn on_seek_failed(&mut self, error: &Error, retry_at: impl FnOnce(u32) -> Instant) {
-        self.count_read_failure(StallKind::Offsets, error);
+        self.count_read_failure(StallKind::Offsets, error, "");
         self.phase = Phase::NeedsSeek(retry_at(self.consecutive_read_failures()));
     }
 
@@ -171,6 +171,7 @@ impl AssignedPartition {
     pub(in crate::listener::engine) fn on_fetched(
         &mut self,
         Fetched { records, epochs, end, error }: Fetched,
+        group: &str,
     ) -> Result<(), Error> {
         self.has_read = true;
         for start in epochs {
@@ -178,7 +179,9 @@ impl AssignedPartition {
         }
         if let Some(error) = self.append(records.into_records(), end).err().or(error) {
             self.is_interrupted = true;
-            self.count_read_failure(StallKind::Consumer, &error);
+            let seek = |_| commands::seek(group, &self.name, "--to-offset OFFSET");
+            let advice = error.offset().map(seek).map(|seek| format!(". To pass over what cannot be read, {seek}"));
+            self.count_read_failure(StallKind::Consumer, &error, &advice.unwrap_or_default());
             return Err(error);
         }
         self.stalls.on_read_succeeded();
@@ -214,8 +217,8 @@ impl AssignedPartition {
         self.stalls.consecutive_read_failures()
     }
 
-    fn count_read_failure(&mut self, kind: StallKind, error: &Error) {
-        let stall = Stall::new(kind, Some(self.name.clone()), format!("{error:#}"));
+    fn count_read_failure(&mut self, kind: StallKind, error: &Error, advice: &str) {
+        let stall = Stall::new(kind, Some(self.name.clone()), format!("{error:#}{advice}"));
         self.stalls.on_read_failed(Stall { offset: error.offset(), ..stall });
     }
 }
@@ -452,6 +455,10 @@ impl AssignedPartition {
 
     pub(in crate::listener::engine) fn crash_guard_mut(&mut self) -> &mut CrashGuard {
         &mut self.crash_guard
+    }
+
+    pub(in crate::listener::engine) fn crashes_at(&self, seq: Seq) -> u32 {
+        self.crash_guard.crashes_at(self.window.record(seq).offset())
     }
 
     pub(super) fn has_run_steadily(&self) -> bool {

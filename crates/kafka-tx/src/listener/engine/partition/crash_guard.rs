@@ -16,7 +16,7 @@ use crate::listener::engine::messages::CrashHistory;
 
 /// How many records a listener's partitions together may run ahead of their offsets in the `Limited` scope. After
 /// another crash each of them costs two transactions.
-const LIMITED_RECORDS: usize = 256;
+const LIMITED_RECORDS: usize = 64;
 /// How long the `Limited` scope lasts once records commit. The last owner died before its first commit, so the record
 /// that killed it is not far ahead.
 const LIMITED_FOR: Duration = Duration::from_secs(10);
@@ -94,7 +94,7 @@ impl CrashGuard {
 
     /// How often in a row the process has died while the partition's first record ran alone. `offset` is that record's,
     /// since compaction may have removed the one that was counted against.
-    pub(in crate::listener::engine) fn crashes_at(&self, offset: i64) -> u32 {
+    pub(super) fn crashes_at(&self, offset: i64) -> u32 {
         match self.0 {
             Some(Watch { wanted: CrashMark { scope: Scope::Isolated { crashes, .. }, .. }, start_offset, .. })
                 if start_offset == offset =>
@@ -109,9 +109,11 @@ impl CrashGuard {
         self.0.map_or(0, |watch| watch.wanted.given_up)
     }
 
-    /// Whether the stored mark says that this process is running records.
-    pub(in crate::listener::engine) fn is_marked_as_running(&self) -> bool {
-        self.0.is_some_and(|watch| watch.stored.running_in.is_some())
+    /// Whether, by the stored mark, a crash would now count against the first record.
+    pub(in crate::listener::engine) fn is_marked_as_running_alone(&self) -> bool {
+        self.0.is_some_and(|Watch { stored, .. }| {
+            stored.running_in.is_some() && matches!(stored.scope, Scope::Isolated { .. })
+        })
     }
 
     /// Whether the offset has to be committed even if it has not moved.
@@ -139,10 +141,11 @@ impl CrashGuard {
         }
     }
 
-    /// Another partition's record explains the crashes, so there is no need to run this one's records alone.
+    /// Another record explains the crashes, so there is no need to run this one's records alone.
     pub(in crate::listener::engine) fn on_cause_found_elsewhere(&mut self) {
         if let Some(watch) = &mut self.0
             && matches!(watch.wanted.scope, Scope::Isolated { crashes: 0, .. })
+            && watch.wanted.running_in.is_none()
         {
             watch.wanted.scope = Scope::Limited { records: watch.limited_records };
         }
@@ -177,6 +180,11 @@ impl Watch {
     /// `None` if that commit ends the watch.
     fn after_commit(mut self, records: usize, offset: i64, now: Instant) -> Option<Self> {
         if records == 0 {
+            if let Scope::Isolated { crashes, .. } = &mut self.wanted.scope
+                && offset != self.start_offset
+            {
+                *crashes = 0;
+            }
             // The log can end in transaction markers, which are passed by a commit of their own.
             return (self.first_commit_at.is_none() || offset < self.log_end).then_some(self);
         }

@@ -11,6 +11,7 @@ use super::window::Attached;
 use crate::listener::config::ListenerConfig;
 use crate::listener::crash_mark::{CrashMark, ProcessId};
 use crate::listener::engine::ids::{AssignmentId, RecordRef, Seq};
+use crate::listener::engine::job::Job;
 use crate::listener::engine::limits::Limits;
 use crate::listener::engine::messages::{Action, StartPosition};
 use crate::listener::engine::step::Step;
@@ -149,6 +150,17 @@ impl Partitions {
             partition.set_paused(paused.contains(partition.name()));
         }
         self.paused = paused;
+    }
+
+    /// Whether the job has to run alone. Only the first call of the handler and of the recoverer do, or a record that keeps
+    /// failing would hold up the whole process at each retry.
+    pub(in crate::listener::engine) fn is_suspect(&self, job: &Job) -> bool {
+        job.failures == 0 && self[job.records[0].assignment].crash_guard().is_isolated()
+    }
+
+    /// Whether a queued job may run now, beside others.
+    pub(in crate::listener::engine) fn may_retry(&self, job: &Job) -> bool {
+        !self.is_suspect(job) && !self.is_any_paused(&job.records)
     }
 
     /// Whether a job with these records has to wait because one of their partitions is paused.

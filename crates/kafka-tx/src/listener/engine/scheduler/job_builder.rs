@@ -1,5 +1,6 @@
 //! Makes new jobs from the partitions' ready records, serving the partitions round-robin.
 
+use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::time::Instant;
 
@@ -57,12 +58,8 @@ impl JobBuilder {
         let mut candidates = Candidates { partitions: VecDeque::new(), output_share: partitions.output_share() };
         let mut ids = partitions.ids_where(|partition| {
             partition.ready_records().is_some_and(|ready| candidates.may_start(partition, ready.first))
+                && !partition.crash_guard().is_isolated()
         });
-        // Suspects go first, one straight after another, since each makes the whole process wait for its running jobs.
-        let is_isolated = |id: &AssignmentId| partitions[*id].crash_guard().is_isolated();
-        if partitions.has_had_isolated() && ids.iter().any(is_isolated) {
-            ids.retain(is_isolated);
-        }
         let served_count = ids.partition_point(|&id| id <= self.last_served);
         ids.rotate_left(served_count);
         candidates.partitions = ids.into();
@@ -77,10 +74,7 @@ impl JobBuilder {
         partitions: &mut Partitions,
         step: &mut Step,
     ) -> Option<Job> {
-        if let Some(mut batching) = self.batching {
-            if partitions[*candidates.partitions.front()?].crash_guard().is_isolated() {
-                batching.max_records = 1;
-            }
+        if let Some(batching) = self.batching {
             return self.next_batch(batching, &mut candidates.partitions, partitions, step);
         }
         let id = candidates.partitions.pop_front()?;
@@ -93,6 +87,19 @@ impl JobBuilder {
         if has_room && partition.ready_records().is_some() {
             candidates.partitions.push_back(id);
         }
+        Some(Job::new(records))
+    }
+
+    /// A job for the first record of an isolated partition. One that has crashed the process before goes first.
+    pub(super) fn next_suspect(&mut self, partitions: &mut Partitions) -> Option<Job> {
+        let isolated = partitions.iter().filter(|(_, partition)| partition.crash_guard().is_isolated());
+        let priority = |(id, partition): (AssignmentId, &AssignedPartition)| {
+            Some((Reverse(partition.crashes_at(partition.ready_records()?.first)), id <= self.last_served, id))
+        };
+        let (_, _, id) = isolated.filter_map(priority).min()?;
+        let mut records = InlineVec::new();
+        self.take_records(id, &mut partitions[id], 1, &mut records);
+        partitions[id].set_batch_partitions(&[]);
         Some(Job::new(records))
     }
 

@@ -8,9 +8,9 @@ mod outage;
 mod queue;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use self::isolation::{FIRST_WAIT_FOR_OTHER_JOBS, Suspect};
+use self::isolation::Suspect;
 use self::job_builder::JobBuilder;
 use self::outage::Outage;
 use self::queue::JobQueue;
@@ -39,7 +39,6 @@ pub(super) struct Scheduler {
     outage: Option<Outage>,
     /// While a record runs alone, or is about to, no other job starts.
     suspect: Option<Suspect>,
-    wait_for_other_jobs: Duration,
     gate: IsolationGate,
     /// Whether the handler has succeeded since the partitions' crash guards were last told.
     has_new_success: bool,
@@ -63,7 +62,6 @@ impl Scheduler {
             queue: JobQueue::default(),
             outage: None,
             suspect: None,
-            wait_for_other_jobs: FIRST_WAIT_FOR_OTHER_JOBS,
             gate,
             has_new_success: false,
         }
@@ -81,20 +79,24 @@ impl Scheduler {
         self.outage.as_ref().map(Outage::reason)
     }
 
+    /// Whether any listener of the process is running suspects.
+    pub(super) fn is_process_isolating(&self) -> bool {
+        self.gate.has_seen_suspects()
+    }
+
     pub(super) fn pause_reason(&self, now: Instant) -> Option<String> {
         self.throttle.pause_reason(now)
     }
 
     /// Starts the jobs that can start. `reserved` of the concurrency is in use elsewhere.
     pub(super) fn advance(&mut self, is_paused: bool, reserved: usize, partitions: &mut Partitions, step: &mut Step) {
-        self.advance_suspect(is_paused, partitions, step);
-        self.update_ready_work(is_paused, partitions, step);
-        if self.suspect.is_none() && !is_paused && self.gate.enter_or_schedule_wake(step) {
-            self.start_jobs(reserved, partitions, step);
-            self.advance_suspect(is_paused, partitions, step);
+        self.update_ready_work(partitions, step);
+        if partitions.has_had_isolated() {
+            self.advance_isolation(is_paused, partitions, step);
         }
-        if self.suspect.is_none() {
-            self.gate.release();
+        self.watch_partitions(is_paused, partitions, step.now());
+        if self.gate.enter_or_schedule_wake(step) && !is_paused {
+            self.start_jobs(reserved, partitions, step);
         }
         if self.queue.running().len() == 0 {
             self.gate.leave();
@@ -102,14 +104,20 @@ impl Scheduler {
     }
 
     /// Makes new records and finished back-offs ready, without starting anything.
-    fn update_ready_work(&mut self, is_paused: bool, partitions: &mut Partitions, step: &mut Step) {
-        let has_new_success = std::mem::take(&mut self.has_new_success);
+    fn update_ready_work(&mut self, partitions: &mut Partitions, step: &mut Step) {
         for partition in partitions.values_mut() {
             partition.queue_due_records(&self.policy.identity, step);
-            partition.update_crash_guard(is_paused, has_new_success);
-            partition.watch_for_slow_record(self.config.effective_slow_record_after(), is_paused, step.now());
         }
         self.queue.end_finished_backoffs(step);
+    }
+
+    fn watch_partitions(&mut self, is_paused: bool, partitions: &mut Partitions, now: Instant) {
+        let has_new_success = std::mem::take(&mut self.has_new_success);
+        let slow_record_after = self.config.effective_slow_record_after();
+        for partition in partitions.values_mut() {
+            partition.update_crash_guard(is_paused, has_new_success);
+            partition.watch_for_slow_record(slow_record_after, is_paused, now);
+        }
     }
 
     /// Starts retries and then new jobs, as far as the throttle and the concurrency allow.
@@ -126,7 +134,7 @@ impl Scheduler {
             if self.queue.running().len() == 0
                 && let Some(job) = outage.next_job(&mut self.queue, new_job, partitions, step)
             {
-                self.start_or_isolate(job, partitions, step);
+                self.start(job, partitions, step);
             }
             return;
         }
@@ -136,7 +144,7 @@ impl Scheduler {
             // A retry needs room for its output just as a new record does.
             let may_start = |job: &Job| {
                 candidates.may_start(&partitions[job.records[0].assignment], job.records[0].seq)
-                    && !partitions.is_any_paused(&job.records)
+                    && partitions.may_retry(job)
             };
             let retry = if may_have_retries { self.queue.pop_ready_where(may_start) } else { None };
             may_have_retries = retry.is_some();
@@ -145,10 +153,7 @@ impl Scheduler {
                 break;
             };
             allowance = allowance.saturating_sub(job.records.len());
-            self.start_or_isolate(job, partitions, step);
-            if self.suspect.is_some() {
-                break;
-            }
+            self.start(job, partitions, step);
             if allowance == 0 {
                 allowance = self.throttle.allowance_or_schedule_wake(step);
             }

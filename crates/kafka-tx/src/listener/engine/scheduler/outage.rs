@@ -101,9 +101,8 @@ impl Outage {
         partitions: &mut Partitions,
         step: &mut Step,
     ) -> Option<Job> {
-        let next_retry = |queue: &mut JobQueue, partitions: &Partitions| {
-            queue.pop_ready_where(|job| !partitions.is_any_paused(&job.records))
-        };
+        let next_retry =
+            |queue: &mut JobQueue, partitions: &Partitions| queue.pop_ready_where(|job| partitions.may_retry(job));
         if self.was_last_job_a_probe
             && let Some(retry) = next_retry(queue, partitions)
         {
