@@ -112,8 +112,8 @@ impl Options {
         let may_change_version = !self.scenario.is_kafka_3() && self.scenario.transaction_version.is_none();
         let is_possible = |kind: &FaultKind| match kind {
             FaultKind::VersionChange => may_change_version,
-            // It could abort the workers whose growth a soak measures.
-            FaultKind::DeadlyRecord => !self.soak,
+            // It could abort the workers whose growth a soak measures, and would take longer than all of a short run.
+            FaultKind::DeadlyRecord => !self.soak && (self.duration().as_secs() >= 60 || !self.faults.is_empty()),
             kind => has_spare_broker || !kind.is_broker_fault(),
         };
         selected_or_all(&self.faults).into_iter().filter(is_possible).collect()

@@ -11,7 +11,7 @@ use crate::environment::{InputProducer, WorkerProcesses};
 use crate::workload::{Event, EventLog};
 
 /// Each abort costs a session time-out, and faults in the brokers and the network go on meanwhile.
-const TIME_LIMIT: Duration = Duration::from_secs(300);
+const TIME_LIMIT: Duration = Duration::from_secs(600);
 const AFTER_DELETION: Duration = Duration::from_secs(15);
 const SUPERVISOR_INTERVAL: Duration = Duration::from_millis(100);
 

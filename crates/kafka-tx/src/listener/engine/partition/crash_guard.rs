@@ -17,9 +17,10 @@ use crate::listener::engine::messages::CrashHistory;
 /// How many records a listener's partitions together may run ahead of their offsets in the `Limited` scope. After
 /// another crash each of them costs two transactions.
 const LIMITED_RECORDS: usize = 64;
-/// How long the `Limited` scope lasts once records commit. The last owner died before its first commit, so the record
-/// that killed it is not far ahead.
+/// The `Limited` scope lasts until records have been committing for this long, and in this many commits. The last owner died
+/// before its first commit, so the record that killed it is not far ahead, though further if commits are slow.
 const LIMITED_FOR: Duration = Duration::from_secs(10);
+const LIMITED_COMMITS: u32 = 200;
 
 /// The default has nothing to watch for: it allows every record, and stores no mark.
 #[derive(Clone, Copy, Default)]
@@ -39,6 +40,7 @@ struct Watch {
     /// The `records` for a `Limited` scope.
     limited_records: u32,
     first_commit_at: Option<Instant>,
+    commits: u32,
     /// The first record is on its way to the recoverer because of its crashes.
     is_giving_up: bool,
 }
@@ -64,6 +66,7 @@ impl CrashGuard {
             log_end: history.log_end.unwrap_or(i64::MAX),
             limited_records,
             first_commit_at: None,
+            commits: 0,
             is_giving_up: false,
         }))
     }
@@ -197,7 +200,11 @@ impl Watch {
         match self.wanted.scope {
             _ if offset >= self.log_end => None,
             Scope::Unlimited | Scope::Isolated { records: 1, .. } => None,
-            Scope::Limited { .. } => (now < *self.first_commit_at.get_or_insert(now) + LIMITED_FOR).then_some(self),
+            Scope::Limited { .. } => {
+                self.commits = self.commits.saturating_add(1);
+                let is_time_up = now >= *self.first_commit_at.get_or_insert(now) + LIMITED_FOR;
+                (!is_time_up || self.commits < LIMITED_COMMITS).then_some(self)
+            }
             Scope::Isolated { records, .. } => {
                 self.wanted.scope = Scope::Isolated { records: records - 1, crashes: 0 };
                 Some(self)

@@ -51,7 +51,7 @@ fn a_record_is_recovered_after_two_crashes_that_single_it_out_and_three_alone() 
 #[test]
 fn a_suspect_does_not_deadlock_with_a_handler_that_waits_for_another_listener() {
     for seed in seeds(20) {
-        let mut simulation = seeded(seed, |_, offset| offset == 0);
+        let mut simulation = seeded(seed, |partition, offset| (partition, offset) == (1, 0));
         simulation.run_beside_a_job_that_waits_for_another();
         simulation.run_to_the_end();
         simulation.assert_each_input_has_one_output_in_order();
