@@ -1,5 +1,8 @@
 //! One assigned partition, from its seek to its revocation or rewind.
 
+mod committing;
+mod status;
+
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
@@ -11,9 +14,8 @@ use super::window::{Attached, BufferedOutput, Window};
 use crate::error::{Error, ErrorKind};
 use crate::listener::commands;
 use crate::listener::config::ListenerConfig;
-use crate::listener::crash_mark::CrashMark;
 use crate::listener::engine::ids::{AssignmentId, Seq};
-use crate::listener::engine::messages::{PartitionProgress, StartPosition};
+use crate::listener::engine::messages::StartPosition;
 use crate::listener::engine::step::Step;
 use crate::listener::status::{Stall, StallKind};
 use crate::record::{Fetched, Position, Record, SendRange, TopicPartition};
@@ -328,124 +330,6 @@ impl AssignedPartition {
     }
 }
 
-/// Committing and draining.
-impl AssignedPartition {
-    /// The records below the result can go into a transaction now.
-    pub(in crate::listener::engine) fn committable_end_or_schedule_wake(&self, step: &mut Step) -> Seq {
-        match self.blocked_output {
-            Some(blocked) if !step.is_due_or_schedule_wake(blocked.retry_at) => {
-                self.window.first_unfinished().min(blocked.seq)
-            }
-            _ => self.window.first_unfinished(),
-        }
-    }
-
-    /// Whether a transaction could move its offset forward now, or has a crash mark to store for it.
-    pub(in crate::listener::engine) fn can_commit_or_schedule_wake(&self, step: &mut Step) -> bool {
-        if self.crash_guard.has_mark_to_store() {
-            return true;
-        }
-        if self.window.is_empty() {
-            return self.offsets.has_read_past_committed();
-        }
-        self.committable_end_or_schedule_wake(step) > self.window.seqs().start
-    }
-
-    /// The offset to commit with the records below `end`. If those are all that were read, it passes trailing markers.
-    pub(in crate::listener::engine) fn position_after(&self, end: Seq) -> Option<Position> {
-        let is_all = end == self.window.seqs().end;
-        let offset = if is_all { self.offsets.read_to()? } else { self.window.record(end).offset() };
-        Some(self.offsets.with_epoch(offset))
-    }
-
-    pub(in crate::listener::engine) fn is_committing(&self) -> bool {
-        self.is_committing
-    }
-
-    pub(in crate::listener::engine) fn set_committing(&mut self, is_committing: bool) {
-        self.is_committing = is_committing;
-    }
-
-    /// The records below `end` have committed, with `offset` and `mark`, in a commit that began at `started_at`.
-    pub(in crate::listener::engine) fn on_committed(
-        &mut self,
-        end: Seq,
-        offset: i64,
-        mark: CrashMark,
-        started_at: Instant,
-    ) {
-        self.crash_guard.on_committed((end - self.window.seqs().start) as usize, offset, started_at, mark);
-        self.window.remove_below(end);
-        self.offsets.set_committed(offset);
-        self.blocked_output.take_if(|blocked| blocked.seq < end);
-        self.stalls.on_committed_below(end);
-    }
-
-    /// A rebalance or a stop does not wait for a crash mark that cannot be stored.
-    pub(in crate::listener::engine) fn on_commit_failed(&mut self) {
-        if self.drain_deadline().is_some() {
-            self.crash_guard.abandon_mark();
-        }
-    }
-
-    /// Leaves an output whose topic cannot be written out of transactions for a while. `retry_at` is given the number
-    /// of consecutive failures.
-    pub(in crate::listener::engine) fn block_output(
-        &mut self,
-        seq: Seq,
-        error: &Error,
-        retry_at: impl FnOnce(u32) -> Instant,
-    ) {
-        let failures = self.blocked_output.map_or(1, |blocked| blocked.failures.saturating_add(1));
-        self.blocked_output = Some(BlockedOutput { seq, retry_at: retry_at(failures), failures });
-        self.report_stall(seq, StallKind::Output, format!("{error:#}"));
-    }
-
-    /// Drains it, so that it can be dropped.
-    pub(in crate::listener::engine) fn start_leaving(&mut self, deadline: Instant) {
-        self.start_draining(deadline, true);
-    }
-
-    /// Drains and rewinds it. It then does not seek until [`end_move`](Self::end_move).
-    pub(in crate::listener::engine) fn start_move(&mut self, deadline: Instant) {
-        self.is_held_for_move = true;
-        self.start_draining(deadline, self.is_leaving());
-    }
-
-    pub(in crate::listener::engine) fn end_move(&mut self) {
-        self.is_held_for_move = false;
-    }
-
-    pub(in crate::listener::engine) fn is_held_for_move(&self) -> bool {
-        self.is_held_for_move && !self.is_leaving()
-    }
-
-    /// From now on, dispatches only the records that those already dispatched need in order to commit.
-    fn start_draining(&mut self, deadline: Instant, is_leaving: bool) {
-        let deadline = self.drain_deadline().map_or(deadline, |earlier| earlier.min(deadline));
-        let limit = self.dispatch_limit().min(self.first_never_dispatched);
-        self.phase = Phase::Draining { deadline, limit, is_leaving };
-        // The mark goes at once, since there is no time for that if a handler runs until the deadline.
-        self.crash_guard.set_running(false);
-    }
-
-    pub(super) fn is_leaving(&self) -> bool {
-        matches!(self.phase, Phase::Draining { is_leaving: true, .. })
-    }
-
-    /// Tells a draining partition that the record at `seq` will not finish, so that no later one could commit.
-    pub(in crate::listener::engine) fn end_drain_at(&mut self, seq: Seq) {
-        if let Phase::Draining { limit, .. } = &mut self.phase {
-            *limit = seq.min(*limit);
-        }
-    }
-
-    /// `None` unless it is draining.
-    pub(in crate::listener::engine) fn drain_deadline(&self) -> Option<Instant> {
-        if let Phase::Draining { deadline, .. } = self.phase { Some(deadline) } else { None }
-    }
-}
-
 /// Records that kill the process.
 impl AssignedPartition {
     #[inline]
@@ -478,92 +362,5 @@ impl AssignedPartition {
         if may_run && self.first_not_due > self.window.seqs().start && !self.crash_guard.is_isolated() {
             self.crash_guard.set_running(true);
         }
-    }
-}
-
-/// Status.
-impl AssignedPartition {
-    pub(super) fn halt(&mut self, stall: Stall) {
-        self.stalls.halt = Some(stall);
-    }
-
-    pub(super) fn set_paused(&mut self, is_paused: bool) {
-        self.is_paused = is_paused;
-    }
-
-    pub(in crate::listener::engine) fn is_paused(&self) -> bool {
-        self.is_paused
-    }
-
-    pub(in crate::listener::engine) fn report_stall(&mut self, seq: Seq, kind: StallKind, reason: String) {
-        self.stalls.on_record_stalled(seq, self.stall_at(seq, kind, reason));
-    }
-
-    fn stall_at(&self, seq: Seq, kind: StallKind, reason: String) -> Stall {
-        Stall { offset: Some(self.window.record(seq).offset()), ..Stall::new(kind, Some(self.name.clone()), reason) }
-    }
-
-    pub(in crate::listener::engine) fn stall(&self) -> Option<&Stall> {
-        self.stalls.current()
-    }
-
-    /// This asks for no wake-up, since the driver advances the engine every second anyway.
-    #[inline]
-    pub(in crate::listener::engine) fn watch_for_slow_record(
-        &mut self,
-        limit: Duration,
-        is_listener_paused: bool,
-        now: Instant,
-    ) {
-        let first = self.window.first_unfinished();
-        let is_running = first < self.first_never_dispatched && !self.is_paused && !is_listener_paused;
-        self.stalls.set_oldest_running(is_running.then_some(first), limit, now);
-    }
-
-    pub(in crate::listener::engine) fn slow_record_stall(&self, config: &ListenerConfig) -> Option<Stall> {
-        let seq = self.stalls.slow_record().filter(|&seq| seq == self.window.first_unfinished())?;
-        let reason = format!(
-            "the record has held its partition up for over {:?}, in its handler or between attempts. To go on without it, {}",
-            config.effective_slow_record_after(),
-            commands::skip(&config.consumer.group, &self.name, self.window.record(seq).offset()),
-        );
-        Some(self.stall_at(seq, StallKind::SlowRecord, reason))
-    }
-
-    pub(in crate::listener::engine) fn set_held_by_outage(&mut self, is_held: bool) {
-        self.is_held_by_outage = is_held;
-    }
-
-    pub(in crate::listener::engine) fn is_held_by_outage(&self) -> bool {
-        self.is_held_by_outage && !self.window.is_empty()
-    }
-
-    pub(in crate::listener::engine) fn progress(&self) -> PartitionProgress {
-        let seqs = self.window.seqs();
-        let next_offset = self.offsets.read_to().or(self.offsets.committed());
-        PartitionProgress {
-            name: self.name.clone(),
-            uncommitted_records: seqs.end - seqs.start,
-            first_uncommitted_offset: self.position_after(seqs.start).map(|position| position.offset).or(next_offset),
-            next_offset,
-            input_bytes: self.window.input_bytes(),
-            output_bytes: self.window.output_bytes(),
-        }
-    }
-
-    #[cfg(test)]
-    pub(super) fn assert_invariants(&self, halt: Option<&Stall>) {
-        self.window.assert_invariants();
-        let seqs = self.window.seqs();
-        let in_order = [self.window.first_unfinished(), self.first_never_dispatched, self.first_not_due, seqs.end];
-        assert!(in_order.is_sorted(), "a record is read, then due, then dispatched, then finished: {in_order:?}");
-        let offsets = [self.offsets.committed(), self.progress().first_uncommitted_offset, self.offsets.read_to()];
-        assert!(offsets.iter().flatten().is_sorted(), "the window lies between the committed and the read offset");
-        if matches!(self.phase, Phase::NeedsSeek(_) | Phase::Seeking) {
-            assert!(self.window.is_empty() && !self.is_committing, "nothing is read or committed before the seek");
-        }
-        assert_eq!(self.stalls.halt.as_ref(), halt, "a halt outlasts rewinds and rebalances");
-        let stalled = [self.blocked_output.map(|it| it.seq), self.stalls.stalled_record()];
-        assert!(stalled.iter().flatten().all(|seq| seqs.contains(seq)), "a stall ends when its record commits");
     }
 }
