@@ -56,7 +56,8 @@ async fn begin(work: Work, proxied: &ProxiedRig, kafka: &Kafka) -> (Fault, Vec<&
         Work::MarkerCheck => rig.open(&manager, "a").await.commit().await.unwrap(),
         Work::Listener => {
             rig.write_input(["a"]).await;
-            listener = Some(rig.forwarder(rig.listener_on(kafka)).start().await.unwrap());
+            // Without the crash guard, the commit that is held is that of the record.
+            listener = Some(rig.forwarder(rig.listener_on(kafka).crash_guard(None)).start().await.unwrap());
         }
     }
     held.fired().await;
@@ -93,8 +94,11 @@ async fn a_close_that_cannot_reach_kafka_ends_and_names_the_id_that_is_left_open
     let proxied = ProxiedRig::new().await;
     let kafka = proxied.connect(short_timeout).await;
     let transaction = proxied.open(&kafka.transaction_manager().unwrap(), "a").await;
-    let outage = proxied.cut_off().await;
+    // A producer connects only when it has a request, so it is the abort that meets the refusal.
+    let outage = proxied.proxy.refuse_connections();
+    proxied.proxy.cut_connections();
     assert_fails(transaction.abort().await, ErrorKind::Unavailable, &[]);
+    assert!(outage.count() > 0);
     assert_fails(kafka.close().await, ErrorKind::TimedOut, &[&proxied.id(), "kafka-tx stuck"]);
 
     outage.release().await;

@@ -33,7 +33,8 @@ async fn run_until_killed(arguments: &'static str) -> Result<(), Error> {
     let dedicated = kafka.transaction_manager()?.begin().await?;
     dedicated.send(other, Null, "user code is running")?.await?;
     let forward = move |value: String, tx: Tx| async move { tx.send(output, Null, value).map(drop) };
-    let listener = kafka.listener(group, [input]).session_timeout(millis(6_000)).run(forward);
+    // Without the crash guard, the first commit has outputs.
+    let listener = kafka.listener(group, [input]).session_timeout(millis(6_000)).crash_guard(None).run(forward);
     listener.until(tokio::time::sleep(millis(120_000))).await
 }
 
