@@ -58,8 +58,7 @@ impl MemoryMember {
             (Some(offset), _) => (offset, StartCommit::NotNeeded),
             (None, OffsetReset::Earliest) => (0, StartCommit::AfterReading),
             (None, OffsetReset::Latest | OffsetReset::Time(_) | OffsetReset::Ago(_)) => {
-                let log = self.log_offsets(name, start_millis(self.reset));
-                (log.at_time.unwrap_or(log.end), StartCommit::BeforeReading)
+                (self.log_offsets(name, start_millis(self.reset)).offset_for_time(), StartCommit::BeforeReading)
             }
             (None, OffsetReset::None) => {
                 let error = Error::config("the group has no offset for it, and `offset_reset` is `None`");

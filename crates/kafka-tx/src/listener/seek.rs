@@ -42,21 +42,26 @@ pub(crate) struct LogOffsets {
     pub(crate) at_time: Option<i64>,
 }
 
+impl LogOffsets {
+    /// Where a seek to a time goes, and where a new group that starts at a time begins. A record behind an open transaction
+    /// can have that time, and must not take the position past the end.
+    pub(crate) fn offset_for_time(&self) -> i64 {
+        self.at_time.map_or(self.end, |offset| offset.clamp(self.start, self.end.max(self.start)))
+    }
+}
+
 impl SeekTo {
     /// The timestamp to look up in the log, if any.
     pub(crate) fn unix_millis(self) -> Result<Option<i64>, Error> {
         if let Self::Time(time) = self { past_unix_millis(time).map(Some) } else { Ok(None) }
     }
 
-    pub(crate) fn offset_in(
-        self,
-        name: &TopicPartition,
-        LogOffsets { start, end, at_time }: LogOffsets,
-    ) -> Result<i64, Error> {
+    pub(crate) fn offset_in(self, name: &TopicPartition, log: LogOffsets) -> Result<i64, Error> {
+        let LogOffsets { start, end, .. } = log;
         match self {
             Self::Start => Ok(start),
             Self::End => Ok(end),
-            Self::Time(_) => Ok(at_time.map_or(end, |offset| offset.clamp(start, end.max(start)))),
+            Self::Time(_) => Ok(log.offset_for_time()),
             Self::Offset(offset) if (start..=end).contains(&offset) => Ok(offset),
             Self::Offset(offset) => {
                 let message =

@@ -10,6 +10,7 @@ use crate::listener::config::ListenerConfig;
 use crate::listener::crash_mark::CrashMark;
 use crate::listener::engine::{CrashHistory, StartCommit, StartPosition};
 use crate::listener::event::{ListenerEvent, ResetCause};
+use crate::listener::seek::LogOffsets;
 use crate::record::{Position, TopicPartition};
 
 /// All that is known of a partition that is about to be read.
@@ -153,9 +154,9 @@ impl StartInputs<'_> {
             // skipped.
             (ResetCause::NoOffset, OffsetReset::Latest) => Ok(self.reset(log.end, StartCommit::BeforeReading, cause)),
             (ResetCause::NoOffset, OffsetReset::Time(_) | OffsetReset::Ago(_)) => {
-                let found = self.offset_at_start_time.ok_or_else(no_leader_error)?;
-                let position = log.position_at(found.map_or(log.end.offset, |offset| offset.min(log.end.offset)));
-                Ok(self.reset(position, StartCommit::BeforeReading, cause))
+                let at_time = self.offset_at_start_time.ok_or_else(no_leader_error)?;
+                let offset = LogOffsets { start: log.start, end: log.end.offset, at_time }.offset_for_time();
+                Ok(self.reset(log.position_at(offset), StartCommit::BeforeReading, cause))
             }
             (ResetCause::NoOffset, OffsetReset::None) => Err(Error::config(format!(
                 "the group has no offset for it, and `offset_reset` is `None`. Offsets expire once a group has been \
